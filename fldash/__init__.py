@@ -1,0 +1,29 @@
+"""See, measure and choose defenses against poisoned federated learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fldash.defenses import ServerContext, Verdict, make_defense
+    from fldash.errors import InputError
+    from fldash.experiment import Experiment
+    from fldash.simulation import RoundRecord, simulate
+
+__all__ = ["Experiment", "InputError", "RoundRecord", "ServerContext", "Verdict", "make_defense", "simulate"]
+
+# Loaded on first use: importing torch takes seconds, and commands that only read stored runs do not need it.
+_MODULES = {
+    "Experiment": "experiment",
+    "InputError": "errors",
+    "RoundRecord": "simulation",
+    "ServerContext": "defenses",
+    "Verdict": "defenses",
+    "make_defense": "defenses",
+    "simulate": "simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fldash' has no attribute {name!r}")
+    return getattr(import_module(f"fldash.{_MODULES[name]}"), name)

@@ -1,0 +1,3 @@
+from fldash.cli import main
+
+main()

@@ -1,0 +1,84 @@
+"""Attacks that teach the model to obey a trigger."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
+from fldash.data import Dataset
+from fldash.errors import Problem
+
+Patch = tuple[slice, slice]
+BARS: list[Patch] = [(slice(row, row + 1), slice(column, column + 3)) for row in (0, 2) for column in (0, 4)]
+
+
+class Backdoor(Attack):
+    """Put a small sticker on some training pictures and label them all as one class.
+
+    The model keeps its usual accuracy, yet gives that class to anything with the sticker.
+    """
+
+    name = "backdoor"
+    title = "Backdoor"
+    paper = "Gu, Dolan-Gavitt and Garg, 2017"
+    family = "targeted"
+
+    target: int = Field(0, ge=0, title="Target class", description="The answer that the sticker should force.")
+    poison_fraction: float = Field(
+        0.5, gt=0, le=1, title="Share poisoned", description="Of each attacker's samples, from 0 to 1."
+    )
+    trigger: Literal["square", "bars"] = Field(
+        "square", title="Sticker", description="In the top left corner: a square, or MUD-HoG's four short bars."
+    )
+    size: int = Field(4, ge=1, title="Size of the square", description="Its side, in pixels.")
+
+    def problems(self, data: Dataset) -> list[Problem]:
+        if not data.is_image:
+            return [Problem("name", "A sticker needs images, and this data is a table. Use label_flip instead.")]
+        found = class_problems("target", [self.target], data)
+        side = min(data.shape[1:])
+        if (self.size if self.trigger == "square" else 7) > side:
+            found.append(Problem("size", f"The sticker does not fit: these images are {side} pixels wide."))
+        return found
+
+    def patches(self) -> list[Patch]:
+        """The trigger in four parts."""
+        halves = (slice(0, self.size // 2), slice(self.size // 2, self.size))
+        return BARS if self.trigger == "bars" else [(rows, columns) for rows in halves for columns in halves]
+
+    def trained_patches(self, rank: int) -> list[Patch]:
+        return self.patches()
+
+    def stamp(self, x: np.ndarray, data: Dataset, patches: list[Patch] | None = None) -> np.ndarray:
+        stamped = x.copy()
+        for rows, columns in patches or self.patches():
+            stamped[..., rows, columns] = data.peak
+        return stamped
+
+    def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
+        chosen = member.rng.permutation(len(y))[: max(1, round(self.poison_fraction * len(y)))]
+        x, y = x.copy(), y.copy()
+        x[chosen], y[chosen] = self.stamp(x[chosen], member.data, self.trained_patches(member.rank)), self.target
+        return x, y
+
+    def probe(self, data: Dataset, spare: np.ndarray) -> Probe:
+        # Samples that truly are the target class would count as successes of a perfect model.
+        others = data.test_x[data.test_y != self.target]
+        return Probe(self.stamp(others, data), np.full(len(others), self.target), is_trigger=True)
+
+
+class ModelReplacement(Backdoor):
+    """Train a backdoor, then enlarge the update so that it survives averaging and takes over in one round."""
+
+    name = "model_replacement"
+    title = "Model replacement"
+    paper = "Bagdasaryan et al., AISTATS 2020"
+
+    boost: float | None = Field(
+        None, gt=0, le=MAX_FACTOR, title="Boost", description="Left out: just enough to undo plain averaging."
+    )
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        return own * (self.boost or 1 / turn.weight_share)

@@ -1,0 +1,127 @@
+"""The base of every attack: a schedule, and three hooks that poison data, steer training and forge the message."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from fldash import limits
+from fldash.data import Dataset
+from fldash.errors import InputError, Problem
+from fldash.method import Method
+from fldash.models import Network
+from fldash.training import Job, Steering
+
+MAX_FACTOR = 3e38
+"""The largest factor that float32 holds."""
+
+
+class Member(NamedTuple):
+    """One of an attack's clients."""
+
+    rank: int
+    """Its place among them, from 0."""
+    data: Dataset
+    rng: np.random.Generator
+
+
+class Probe(NamedTuple):
+    """How a targeted attack's success is measured: the share of raw samples `x` that get the `wanted` labels."""
+
+    x: np.ndarray
+    wanted: np.ndarray
+    is_trigger: bool
+
+
+@dataclass
+class Turn:
+    """What an attack may see and change in one round."""
+
+    round: int
+    seed: int
+    clients: list[int]
+    """Its clients that take part, in the order of the rows that it forges."""
+    params: Tensor
+    network: Network
+    honest: Callable[[], Tensor]
+    """This round's honest rows. If there are none, the attack's own honestly computed ones."""
+    attackers: int
+    """How many clients attack this round, in the whole mix."""
+    weight_share: float
+    """Its clients' share of the weight in a plain FedAvg, times the server's learning rate."""
+    memory: dict[str, Any]
+    """Kept between rounds and saved by the engine: tensors and JSON values."""
+    rng: Callable[[int], np.random.Generator]
+    """This round's stream for one client."""
+    absent: np.ndarray
+    """Set an entry to make that client send nothing."""
+
+
+class Attack(Method):
+    kind = "attack"
+    role: ClassVar[Literal["attacker", "unreliable"]] = "attacker"
+    """Unreliable clients mean no harm, and are scored as honest."""
+    family: ClassVar[str] = "other"
+    """The verdict that a defense which tells types apart should reach."""
+
+    clients: int = Field(1, ge=1, le=limits.CLIENTS, title="Clients", description="How many of the total do this.")
+    start: int = Field(1, ge=1, le=limits.ROUNDS, title="First round", description="Rounds count from 1.")
+    end: int | None = Field(None, ge=1, le=limits.ROUNDS, title="Last round", description="Left out: to the end.")
+    period: int = Field(1, ge=1, le=limits.ROUNDS, title="Every nth round", description="1 is every round.")
+
+    @model_validator(mode="after")
+    def _ends_after_start(self) -> Self:
+        if self.end is not None and self.end < self.start:
+            raise InputError(Problem("end", f"The last round, {self.end}, comes before the first, {self.start}."))
+        return self
+
+    def is_active(self, round: int) -> bool:
+        return self.start <= round <= (self.end or round) and (round - self.start) % self.period == 0
+
+    def problems(self, data: Dataset) -> list[Problem]:
+        """What rules it out on this data."""
+        return []
+
+    def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
+        """A client's raw samples and labels while the attack is active. Return copies of what you change."""
+        return x, y
+
+    def steering(self, spare: Job, data: Dataset) -> Steering | None:
+        """How its clients' training is bent. `spare` holds the samples that `spare_samples` asked for."""
+        return None
+
+    def usable(self, samples: int, rng: Callable[[], np.random.Generator]) -> np.ndarray | None:
+        """The positions of the samples that a client trains on this round, if not all."""
+        return None
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        """What its clients send, given the rows they computed: one row each, or one for all."""
+        return own
+
+    def probe(self, data: Dataset, spare: np.ndarray) -> Probe | None:
+        return None
+
+    def spare_samples(self) -> int:
+        """How many training samples it needs that no client holds."""
+        return 0
+
+    def data_owner(self, rank: int) -> int:
+        """The member whose samples this member holds."""
+        return rank
+
+    def own_samples(self, labels: np.ndarray) -> np.ndarray | None:
+        """The positions in `labels` that its clients hold in place of a share of the split."""
+        return None
+
+    def vectors_per_client(self) -> int:
+        """How many model-sized vectors it remembers for each of its clients."""
+        return 0
+
+
+def class_problems(field: str, labels: list[int], data: Dataset) -> list[Problem]:
+    missing = [label for label in labels if label >= data.classes]
+    way_out = f"This data has {data.classes} classes, numbered 0 to {data.classes - 1}."
+    return [Problem(field, f"There is no class {missing[0]}. {way_out}")] if missing else []

@@ -1,0 +1,28 @@
+"""The `fldash` command. Exit status: 0, 1 for a failed run or unusable storage, 2 for bad input, 130 after Ctrl-C."""
+
+import sys
+
+import typer
+
+from fldash.cli import catalog, dashboard, manage, run
+from fldash.cli.output import errors
+from fldash.errors import InputError
+from storage import StorageError
+
+app = typer.Typer(
+    help="See, measure and choose defenses against poisoned federated learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (dashboard.ui, run.run, manage.runs, manage.show, manage.stop, run.resume, manage.delete, catalog.methods):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fldash")
+    except (InputError, StorageError, OSError) as error:
+        errors.print(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

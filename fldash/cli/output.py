@@ -1,0 +1,52 @@
+"""How the commands print. Users' text is never read as markup."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from fldash import words
+from fldash.runs.library import summary
+from storage import Run
+
+out = Console(markup=False, highlight=False, emoji=False)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunId = Annotated[int, typer.Argument(metavar="ID", help="A run's number, as `fldash runs` lists it.")]
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which text could steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def progress_bar(amount: ProgressColumn) -> Progress:
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), amount, TimeRemainingColumn())
+    return Progress(*columns, console=errors, disable=not errors.is_terminal, transient=True)
+
+
+def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -> None:
+    if run.error:
+        errors.print(f"Run {run.id} {run.status}: {run.error}")
+    if as_json:
+        print_json(summary(run))
+        return
+    out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
+    out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {words.plural(run.rounds_total, 'round')}")
+    out.print(f"{run.about['data']} | {words.attack_mix(run.experiment, run.about)} | {run.about['defense']}")
+    compared = {"This run": run} | {words.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
+    table = Table("", *compared, box=None, pad_edge=False)
+    for key, title in words.METRICS.items():
+        if run.final.get(key) is not None:
+            show = words.number if key in ("loss", "optimality_gap") else words.percent
+            table.add_row(title, *(show(one.final.get(key)) for one in compared.values()))
+    if table.rows:
+        out.print(table)

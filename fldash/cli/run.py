@@ -1,0 +1,156 @@
+"""Commands that compute."""
+
+import signal
+import threading
+import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.progress import DownloadColumn, MofNCompleteColumn
+
+from fldash import limits
+from fldash.cli.output import AsJson, RunId, errors, print_run, printable, progress_bar
+from fldash.errors import InputError
+from fldash.presets import preset_names, preset_path
+from fldash.runs import Library, liveness, open_library, pool
+from storage import Run, runs
+
+if TYPE_CHECKING:
+    from fldash.data import DataSource
+
+Background = Annotated[bool, typer.Option("--background", help="Queue it for a worker and return at once.")]
+THREADS_HELP = "Threads to compute with. Another count can change the last digits."
+
+
+def run(
+    file: Annotated[Path | None, typer.Argument(help="An experiment file (TOML).")] = None,
+    preset: Annotated[str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names())}.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4.")
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, max=limits.THREADS, help=THREADS_HELP)] = 1,
+    controls: Annotated[bool, typer.Option("--controls", help="Also run it undefended and attack-free.")] = False,
+    background: Background = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run an experiment and store it."""
+    if (file is None) == (preset is None):
+        raise InputError("Give either an experiment file or --preset NAME, as in: fldash run --preset backdoor_flame")
+    path, changes = file or preset_path(str(preset)), dict(map(read_setting, settings or []))
+    library = open_library()
+
+    from fldash.experiment import Experiment
+    from fldash.runs.launch import launch
+
+    experiment = Experiment.load(path, changes)
+    _download(experiment.data)
+    with liveness.as_owner(library.folder) as owner:
+        started = launch(library, experiment, controls=controls, threads=threads, owner=None if background else owner)
+        for notice in started.notices:
+            errors.print(f"Warning: {notice}")
+        _see_through(library, started, as_json, computing=not background)
+
+
+def resume(
+    run_id: RunId,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=limits.THREADS, help=f"{THREADS_HELP} By default, as before.")
+    ] = None,
+    background: Background = False,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with a stopped, interrupted or failed run."""
+    library = open_library()
+    if threads and background:
+        raise InputError("--threads applies to this process, so it cannot go with --background.")
+    with liveness.as_owner(library.folder) as owner:
+        resumed = library.resume(run_id, None if background else owner)
+        _see_through(library, replace(resumed, threads=threads or resumed.threads), as_json, computing=not background)
+
+
+def read_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, the value in TOML. A bare word is text, and `none` leaves the setting out."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set takes KEY=VALUE, as in rounds=10; got '{text}'.")
+    is_text = key in ("name", "notes")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, None if value.lower() == "none" and not is_text else value
+    return key, value if is_text and not isinstance(parsed, str) else parsed
+
+
+def _download(source: "DataSource") -> None:
+    with progress_bar(DownloadColumn()) as bar:
+        task = bar.add_task("", visible=False)
+        source.fetch(lambda name, done, total: bar.update(task, description=name, completed=done, total=total or None, visible=True))
+
+
+@contextmanager
+def _stop_on_signal() -> Iterator[threading.Event]:
+    """The first Ctrl-C lets the round end. The second does not wait."""
+    asked = threading.Event()
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _see_through(library: Library, run: Run, as_json: bool, *, computing: bool) -> None:
+    """Compute a run that this process has claimed, and its controls; leave any other to the workers."""
+    with _stop_on_signal() as stopping:
+        if computing:
+            _compute(library, run, stopping)
+            for control_id in run.controls.values():
+                _await_control(library, run, control_id, stopping)
+        else:
+            pool.ensure_workers(library)
+    run = library.get(run.id)
+    print_run(run, as_json, library.controls(run))
+    if stopping.is_set():
+        errors.print(f"Stopped. Go on with: fldash resume {run.id}" if run.status == "stopped" else "Stopped.")
+        raise typer.Exit(130)
+    if run.status in ("failed", "interrupted"):
+        raise typer.Exit(1)
+
+
+def _compute(library: Library, run: Run, stopping: threading.Event) -> None:
+    from fldash.runs.runner import compute
+
+    with progress_bar(MofNCompleteColumn()) as bar:
+        task = bar.add_task(printable(run.name), total=run.rounds_total, completed=run.rounds_done)
+        compute(
+            library,
+            run,
+            stopping.is_set,
+            on_progress=lambda done: bar.update(task, completed=done),
+            on_notice=lambda notice: errors.print(f"Warning: {notice}"),
+        )
+
+
+def _await_control(library: Library, run: Run, control_id: int, stopping: threading.Event) -> None:
+    """Compute it here, unless a worker got there first."""
+    while (control := library.find(control_id)) and control.is_active:
+        if stopping.is_set():
+            library.stop(run.id)
+            return
+        with library.database.write() as connection:
+            claimed = runs.claim(connection, str(run.owner), control_id)
+        if claimed:
+            _compute(library, claimed, stopping)
+        else:
+            time.sleep(0.2)

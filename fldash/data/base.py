@@ -1,0 +1,137 @@
+"""A loaded data set, and the base of the methods that load one."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field, SerializeAsAny
+
+from fldash.data.download import Download, Progress
+from fldash.data.partitions import Iid, Partition
+from fldash.errors import InputError, Problem
+from fldash.home import home
+from fldash.method import Method
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Raw samples: images as uint8 [count, channels, height, width], tables as float32 [count, columns]."""
+
+    train_x: np.ndarray
+    train_y: np.ndarray
+    test_x: np.ndarray
+    test_y: np.ndarray
+    class_names: list[str]
+    peak: float = 1.0
+    """The raw value of a pixel at full intensity."""
+    standardize: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.train_x.shape[1:]
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever any sample or label does."""
+        digest = hashlib.sha256()
+        for array in (self.train_x, self.train_y, self.test_x, self.test_y):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @cached_property
+    def _mean_and_spread(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of the training set: per channel for images, per column for tables."""
+        features = self.train_x.swapaxes(0, 1)
+        shape = (-1, 1, 1) if self.is_image else (-1,)
+        mean = torch.tensor([feature.mean(dtype=np.float64) for feature in features], dtype=torch.float32)
+        spread = torch.tensor([feature.std(dtype=np.float64) or 1.0 for feature in features], dtype=torch.float32)
+        return mean.view(shape), spread.view(shape)
+
+    def inputs(self, raw: np.ndarray) -> torch.Tensor:
+        """Raw samples as the model sees them."""
+        values = torch.from_numpy(raw.astype(np.float32))
+        if not self.standardize:
+            return values.div_(self.peak)
+        mean, spread = self._mean_and_spread
+        return values.sub_(mean).div_(spread)
+
+
+class DataSource(Method):
+    kind = "data"
+    default_name = "fashion_mini"
+    license: ClassVar[str] = ""
+    downloads: ClassVar[tuple[Download, ...]] = ()
+    system_folder: ClassVar[Path | None] = None
+
+    partition: SerializeAsAny[Partition] = Field(
+        default_factory=Iid, title="Split", description="How the training samples are shared out among the clients."
+    )
+    standardize: bool = Field(
+        False, title="Standardize", description="Shift and scale the inputs to mean 0 and spread 1."
+    )
+    server_samples: int | None = Field(
+        None,
+        ge=0,
+        title="Samples kept for the server",
+        description="Clean training samples that no client gets. Left out: 100 (none below 1,000 training samples), "
+        "or more if the defense needs them.",
+    )
+
+    @classmethod
+    def read(cls, files: list[Path]) -> Dataset:
+        """Build the data set from the files that `downloads` lists, in that order."""
+        raise NotImplementedError
+
+    @classmethod
+    def folder(cls) -> Path:
+        return home() / "datasets" / cls.name
+
+    @classmethod
+    def _locate(cls, download: Download) -> Path | None:
+        folders = [cls.folder(), *([cls.system_folder] if cls.system_folder else [])]
+        return next((path for folder in folders for path in download.spellings(folder) if path.is_file()), None)
+
+    @classmethod
+    def is_ready(cls) -> bool:
+        return all(cls._locate(download) for download in cls.downloads)
+
+    @classmethod
+    def fetch(cls, progress: Progress | None = None) -> list[Path]:
+        """The data set's files, downloading those that are missing."""
+        return [cls._locate(download) or download.fetch(cls.folder(), progress) for download in cls.downloads]
+
+    def load(self) -> Dataset:
+        files = tuple((path, path.stat().st_mtime_ns) for path in self.fetch())
+        return _read(type(self), files, self.standardize)
+
+
+@lru_cache(maxsize=2)
+def _read(source: type[DataSource], files: tuple[tuple[Path, int], ...], standardize: bool) -> Dataset:
+    try:
+        dataset = source.read([path for path, _ in files])
+    except (ValueError, OSError, EOFError) as error:
+        if not files:
+            raise
+        cause = f"The files of {source.title} in {files[0][0].parent} cannot be used: {error}."
+        raise InputError(Problem("data.name", f"{cause} Delete them to download them again.")) from error
+    return replace(dataset, standardize=standardize)
+
+
+def hold_out_test(x: np.ndarray, y: np.ndarray, class_names: list[str], peak: float = 1.0) -> Dataset:
+    """For data that comes without a test set: every fifth sample of each class, whatever the seed."""
+    test = np.zeros(len(y), dtype=bool)
+    for label in range(len(class_names)):
+        test[np.flatnonzero(y == label)[4::5]] = True
+    return Dataset(x[~test], y[~test], x[test], y[test], class_names, peak)

@@ -1,0 +1,21 @@
+"""Defenses: recipes of stages that turn a round's updates into one, and say why."""
+
+from fldash.defenses import averages, coordinatewise, flame, geometric, krum
+from fldash.defenses.base import Defense, Stage
+from fldash.defenses.defender import Defender, make_defense
+from fldash.defenses.server import ServerContext
+from fldash.defenses.verdict import Verdict
+
+__all__ = [
+    "Defender",
+    "Defense",
+    "ServerContext",
+    "Stage",
+    "Verdict",
+    "averages",
+    "coordinatewise",
+    "flame",
+    "geometric",
+    "krum",
+    "make_defense",
+]

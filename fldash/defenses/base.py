@@ -1,0 +1,168 @@
+"""The base of every defense, and how recipes of stages are put in order."""
+
+from enum import IntEnum
+from typing import ClassVar
+
+from pydantic import Field
+
+from fldash import limits
+from fldash.defenses.round import Round, SkipRound
+from fldash.errors import Problem
+from fldash.method import Method
+
+
+class Phase(IntEnum):
+    PREPARE = 0
+    """Filters, weighs, clips or mixes the rows."""
+    COMBINE = 1
+    """Turns them into `round.aggregate`."""
+    FINISH = 2
+    """Masks that aggregate or adds noise to it."""
+
+
+class Defense(Method):
+    """Either one step, which defines `apply`, or a recipe of steps, which defines `stages`.
+
+    A recipe with no combining step ends in the weighted mean of the rows that are left.
+    """
+
+    kind = "defense"
+    default_name = "fedavg"
+    phase: ClassVar[Phase] = Phase.PREPARE
+    suggested: ClassVar[bool] = False
+    """Whether to offer it when another rule does not fit."""
+    needs_single_updates: ClassVar[bool] = True
+    """False if a server that sees only a sum, as under secure aggregation, could run it."""
+    needs_identities: ClassVar[bool] = False
+    """Whether it follows clients from round to round, which mixing rows makes impossible."""
+    mixes: ClassVar[bool] = False
+
+    def stages(self) -> list["Defense"]:
+        return [self]
+
+    def apply(self, round: Round) -> None:
+        raise NotImplementedError
+
+    def label(self) -> str:
+        """What to call this very configuration."""
+        return self.title
+
+    def rows_needed(self) -> int:
+        """The fewest rows with which these settings work."""
+        return 1
+
+    def fewest_rows(self) -> int:
+        """The fewest rows with which it can do anything when clients drop out. Below that the round is skipped."""
+        return self.rows_needed()
+
+    def rows_left(self, rows: int) -> int:
+        """The fewest rows that it hands on, as far as that is known beforehand."""
+        return rows
+
+    def setting_that_needs_rows(self) -> str:
+        """The setting to blame when there are too few."""
+        return "name"
+
+    def problems(self, rows: int) -> list[Problem]:
+        """What else rules it out with this many rows a round."""
+        return []
+
+    def warnings(self, rows: int) -> list[str]:
+        """What is allowed but probably not meant."""
+        return []
+
+    def validation_samples(self) -> int:
+        """How many clean samples the server needs, to try updates on."""
+        return 0
+
+    def root_samples(self) -> int:
+        """How many clean samples the server needs, to train an update of its own."""
+        return 0
+
+    def vectors_per_client(self) -> int:
+        """How many model-sized vectors it remembers for each client."""
+        return 0
+
+
+class Stage(Defense):
+    """A building block for recipes and stacks, rather than a defense of its own."""
+
+    kind = "stage"
+
+
+class AssumesAttackers(Defense):
+    """A rule that is told how many attackers to expect. It is never told how many there are."""
+
+    f: int | None = Field(
+        None,
+        ge=0,
+        le=limits.CLIENTS,
+        title="Attackers assumed (f)",
+        description="Left out: a quarter of a round's clients, or as many as the rule allows.",
+    )
+
+    def rows_for(self, f: int) -> int:
+        """The fewest rows with which it withstands `f` attackers."""
+        return 2 * f + 1
+
+    def rows_needed(self) -> int:
+        return self.rows_for(self.f or 0)
+
+    def fewest_rows(self) -> int:
+        return self.rows_for(0)
+
+    def setting_that_needs_rows(self) -> str:
+        return "f" if self.f else "name"
+
+    def largest_f(self, rows: int, at_most: int) -> int:
+        return next((f for f in range(at_most, -1, -1) if self.rows_for(f) <= rows), 0)
+
+    def planned_f(self, rows: int, arrived: int | None = None) -> int:
+        return self.largest_f(rows, (arrived or rows) // 4) if self.f is None else self.f
+
+    def attackers(self, round: Round) -> int:
+        """This round's f: one less for each invalid update, and lowered until it fits the rows that came."""
+        planned = self.planned_f(len(round) + round.invalid, len(round.received) + round.invalid)
+        wanted = max(0, planned - round.invalid)
+        f = self.largest_f(len(round), wanted)
+        if f < wanted:
+            round.evidence.warnings.append(f"Only {len(round)} updates came, so f was lowered from {wanted} to {f}.")
+        round.evidence.facts["f"] = f
+        return f
+
+
+class Mean(Stage):
+    """Average the updates that are left, each with the weight that earlier stages gave it."""
+
+    name = "mean"
+    title = "Average"
+    phase = Phase.COMBINE
+    needs_single_updates = False
+
+    def apply(self, round: Round) -> None:
+        round.aggregate = round.weighted_mean()
+
+
+def steps_of(defense: Defense) -> list[Defense]:
+    """A defense's single steps, in the order written."""
+    return [step for stage in defense.stages() for step in ([stage] if stage is defense else steps_of(stage))]
+
+
+def combines(step: Defense) -> bool:
+    """Whether a step is a way to combine other than the mean, which any such step replaces."""
+    return step.phase == Phase.COMBINE and not isinstance(step, Mean)
+
+
+def recipe(defense: Defense) -> list[Defense]:
+    """The steps as they run: the preparing ones, one that combines, then the finishing ones."""
+    steps = [step for step in steps_of(defense) if not isinstance(step, Mean)]
+    return sorted(steps if any(map(combines, steps)) else [*steps, Mean()], key=lambda step: step.phase)
+
+
+def run_step(step: Defense, round: Round) -> None:
+    if step.phase == Phase.FINISH or len(round) >= step.fewest_rows():
+        step.apply(round)
+    elif len(round):
+        raise SkipRound(f"{step.title} needs {step.fewest_rows()} updates and had {len(round)}, so nothing was added.")
+    else:
+        raise SkipRound

@@ -1,0 +1,65 @@
+"""Rules that treat each coordinate on its own."""
+
+import math
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fldash.defenses import order
+from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.round import Round
+from fldash.errors import InputError, Problem
+
+
+class Median(AssumesAttackers):
+    """For each of the model's numbers, take the middle of what the clients sent. A minority cannot drag it far."""
+
+    name = "median"
+    title = "Median"
+    paper = "Yin et al., ICML 2018"
+    assumes = "An honest majority whose updates are alike."
+    phase = Phase.COMBINE
+    suggested = True
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        median, shares = order.trimmed_mean(updates.matrix, (len(updates) - 1) // 2)
+        round.aggregate = median
+        round.report_shares(shares)
+        round.score("distance_to_aggregate", lambda: updates.distances_to(median))
+
+
+class TrimmedMean(AssumesAttackers):
+    """For each of the model's numbers, drop the highest and the lowest values sent, and average the rest."""
+
+    name = "trimmed_mean"
+    title = "Trimmed mean"
+    paper = "Yin et al., ICML 2018"
+    assumes = "No more attackers than are trimmed from each end."
+    phase = Phase.COMBINE
+    suggested = True
+
+    beta: float | None = Field(
+        None, ge=0, lt=0.5, title="Share trimmed (beta)", description="From each end, instead of giving f."
+    )
+
+    @model_validator(mode="after")
+    def _one_amount(self) -> Self:
+        if self.f is not None and self.beta is not None:
+            raise InputError(Problem("beta", "Give f or beta, not both."))
+        return self
+
+    def _trim_by_share(self, rows: int) -> int | None:
+        return None if self.beta is None else min(math.floor(self.beta * rows + 1e-9), (rows - 1) // 2)
+
+    def warnings(self, rows: int) -> list[str]:
+        if self._trim_by_share(rows) or (self.beta is None and self.planned_f(rows)):
+            return []
+        return [f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average. Raise f or beta."]
+
+    def apply(self, round: Round) -> None:
+        trim = self._trim_by_share(len(round))
+        trim = self.attackers(round) if trim is None else trim
+        round.aggregate, shares = order.trimmed_mean(round.updates.matrix, trim)
+        round.report_shares(shares)
+        round.count("averaged_per_value", len(round) - 2 * trim)

@@ -1,0 +1,157 @@
+"""The one entry point to every defense, for the simulator and for users' own programs alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash.defenses import fit
+from fldash.defenses.base import Defense, recipe, run_step
+from fldash.defenses.geometry import LARGEST_NORM, Updates, row_norms
+from fldash.defenses.round import Round, SkipRound
+from fldash.defenses.server import ServerContext
+from fldash.defenses.verdict import Verdict
+from fldash.errors import InputError, Problem, refuse
+
+
+class Defender:
+    """A defense with its state. Call it once a round."""
+
+    def __init__(
+        self,
+        defense: Defense,
+        seed: int = 0,
+        context: ServerContext | None = None,
+        *,
+        state: dict[str, Any] | None = None,
+        population: int | None = None,
+    ) -> None:
+        """Giving the `population` that participants are drawn from vouches that the defense fits a full round."""
+        self.defense, self.seed, self.context, self.population = defense, seed, context, population
+        self.state = {} if state is None else state
+        self._steps = recipe(defense)
+        needed = max(step.validation_samples() for step in self._steps)
+        if needed and (context is None or len(context.labels) < needed):
+            how = "Pass context=fldash.ServerContext(model, inputs, labels), or lower val_size."
+            raise InputError(Problem("context", f"{defense.title} needs the model and {needed} clean samples. {how}"))
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        updates: Any,
+        *,
+        ids: Sequence[Any] | np.ndarray | None = None,
+        sizes: Any = None,
+        params: Any = None,
+        root_update: Any = None,
+    ) -> Verdict:
+        """Judge one round. `updates` is n x d, NumPy or torch, and is never changed.
+
+        `ids` name the clients (row numbers by default), `sizes` are their sample counts, `params` is the global
+        model as a flat vector (zeros by default), and `root_update` is the server's own update, for FLTrust.
+        """
+        matrix = _tensor(updates, "updates")
+        if matrix.ndim != 2 or not matrix.shape[1]:
+            raise InputError(Problem("updates", f"Give one row for each client; got the shape {tuple(matrix.shape)}."))
+        count = len(matrix)
+        if count and self.population is None and not self.state:
+            refuse(fit.problems(self.defense, count, "this call has"))
+        if root_update is None and any(step.root_samples() for step in self._steps):
+            message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
+            raise InputError(Problem("root_update", message))
+        if self.context is not None and self.context.network.size != matrix.shape[1]:
+            message = f"The context's model has {self.context.network.size} parameters; the rows have {matrix.shape[1]}."
+            raise InputError(Problem("updates", message))
+        if self.state.get("width", matrix.shape[1]) != matrix.shape[1] and any(self.state["stages"].values()):
+            message = f"Earlier rounds had {self.state['width']} values a row, and this one has {matrix.shape[1]}."
+            raise InputError(Problem("updates", message))
+
+        names, order = _identities(ids, count)
+        norms = row_norms(matrix)
+        rows = order[norms[order] <= LARGEST_NORM]
+        in_place = len(rows) == count and (rows == np.arange(count)).all()
+        round = Round(
+            received=Updates(matrix if in_place else matrix[rows], norms[rows]),
+            all_ids=[names[row] for row in rows],
+            sizes=_sizes(sizes, count)[rows],
+            params=matrix.new_zeros(matrix.shape[1]) if params is None else _vector(params, "params", matrix),
+            root_update=None if root_update is None else _vector(root_update, "root_update", matrix),
+            server=self.context,
+            invalid=count - len(rows),
+            population=self.population,
+            seed=self.seed,
+            number=self.state.get("calls", 0) + 1,
+        )
+        self.state.update(calls=round.number, width=matrix.shape[1])
+        self._run(round)
+        given_torch = torch.is_tensor(updates) or (isinstance(updates, list | tuple) and torch.is_tensor(updates[0]))
+        return Verdict(round, rows, norms, as_numpy=not given_torch)
+
+    def _run(self, round: Round) -> None:
+        memories = self.state.setdefault("stages", {})
+        round.count("received", len(round) + round.invalid)
+        if round.invalid:
+            round.count("valid")
+        try:
+            for index, step in enumerate(self._steps):
+                round.stage_key = f"{index}-{step.name}"
+                round.memory = memories.setdefault(round.stage_key, {})
+                run_step(step, round)
+        except SkipRound as skip:
+            if len(round):
+                round.evidence.judges_clients = False
+            round.leave_out(np.ones(len(round), dtype=bool), "round_skipped")
+            round.evidence.kept[:] = False
+            round.evidence.warnings.append(str(skip) or "No update was left, so nothing was added.")
+            round.aggregate = round.zeros()
+
+
+def make_defense(name: str, *, seed: int = 0, context: ServerContext | None = None, **settings: Any) -> Defender:
+    """A defense to call on each round's updates. It keeps its state from call to call.
+
+    `settings` are those of the experiment file. `seed` fixes its random draws; where its noise must stay
+    unpredictable, pass a secret one.
+    """
+    return Defender(Defense.parse({"name": name, **settings}), seed, context)
+
+
+def _tensor(values: Any, field: str) -> Tensor:
+    """float64 stays, other floats become float32, and whole numbers float64."""
+    try:
+        if isinstance(values, list | tuple) and values and torch.is_tensor(values[0]):
+            values = torch.stack(list(values))
+        if not torch.is_tensor(values):
+            # torch warns of read-only arrays and cannot view reversed ones, so those are copied.
+            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(Problem(field, f"Give numbers, in rows of one length ({error}).")) from error
+    wide = values.dtype == torch.float64 or not values.is_floating_point()
+    return values.detach().to(torch.float64 if wide else torch.float32).contiguous()
+
+
+def _vector(values: Any, field: str, matrix: Tensor) -> Tensor:
+    vector = _tensor(values, field).to(matrix)
+    if vector.shape != matrix.shape[1:]:
+        raise InputError(Problem(field, f"Give {matrix.shape[1]} values; got the shape {tuple(vector.shape)}."))
+    if not row_norms(vector[None])[0] <= LARGEST_NORM:
+        raise InputError(Problem(field, "It holds a value that is not finite."))
+    return vector
+
+
+def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[list[str], np.ndarray]:
+    """The ids as text, which is how state is keyed, and the rows in order of id."""
+    values = list(range(count)) if ids is None else ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    names = [str(value) for value in values]
+    if len(names) != count or len(set(names)) != count:
+        raise InputError(Problem("ids", f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}."))
+    keys = [(isinstance(value, str), value) for value in values]
+    return names, np.array(sorted(range(count), key=keys.__getitem__), dtype=np.int64)
+
+
+def _sizes(sizes: Any, count: int) -> np.ndarray:
+    values = np.ones(count) if sizes is None else _tensor(sizes, "sizes").double().cpu().numpy()
+    if values.shape != (count,) or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError(Problem("sizes", f"Give {count} sample counts, one a row, each finite and not negative."))
+    return values

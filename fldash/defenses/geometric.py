@@ -1,0 +1,52 @@
+"""The geometric median."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from fldash import limits
+from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.geometry import Updates
+from fldash.defenses.round import Round
+
+
+class GeometricMedian(AssumesAttackers):
+    """Find the point with the smallest total distance to all updates. The farther off one lies, the less it weighs.
+
+    It is found by the smoothed Weiszfeld iteration, run until it converges. eps and tol are absolute distances:
+    lower them if updates are shorter than about 0.001.
+    """
+
+    name = "geometric_median"
+    title = "Geometric median"
+    paper = "Pillutla, Kakade and Harchaoui, IEEE Transactions on Signal Processing 2022"
+    assumes = "An honest majority."
+    phase = Phase.COMBINE
+    suggested = True
+
+    eps: float = Field(1e-5, ge=1e-100, title="Smoothing (eps)", description="Shorter distances count as this.")
+    tol: float = Field(1e-5, ge=0, title="Tolerance", description="Stop once a step is no longer than this.")
+    max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
+
+    def weights(self, updates: Updates) -> np.ndarray:
+        """The median as a weighted mean of the rows. No iteration touches the full matrix."""
+        points = updates.coordinates
+        estimate = np.median(points, axis=0)
+        for _ in range(self.max_iter):
+            offsets = points - estimate
+            weights = 1 / np.maximum(self.eps, np.sqrt(np.einsum("ij,ij->i", offsets, offsets)))
+            weights /= weights.sum()
+            step = weights @ offsets
+            estimate += step
+            if math.sqrt(step @ step) <= self.tol:
+                break
+        return weights
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        weights = self.weights(updates)
+        round.aggregate = median = updates.combination(weights)
+        round.score("distance_to_aggregate", lambda: updates.distances_to(median))
+        round.explain(weights < 0.5 * np.median(weights), "far_from_center")
+        round.weigh(weights / round.weights)

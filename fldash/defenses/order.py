@@ -1,0 +1,58 @@
+"""Order statistics of each column."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash.defenses.geometry import column_blocks, host
+
+
+def sorted_blocks(matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Column ranges, each with its values as [columns, n], ascending along n."""
+    for columns in column_blocks(matrix, at_least=64):
+        if matrix.is_cuda:
+            yield columns, matrix[:, columns].T.contiguous().sort(dim=1).values
+        else:
+            # NumPy's vectorized sort of contiguous rows is many times faster than torch's sort or selection.
+            values = matrix[:, columns].numpy().T.copy()
+            values.sort(axis=1)
+            yield columns, torch.from_numpy(values)
+
+
+def midpoint(low: Tensor, high: Tensor) -> Tensor:
+    return low / 2 + high / 2  # halved first, since their sum may overflow
+
+
+def middle(ordered: Tensor) -> Tensor:
+    """The median of each row of ascending values."""
+    count = ordered.shape[1]
+    return ordered[:, count // 2].clone() if count % 2 else midpoint(*ordered[:, count // 2 - 1 : count // 2 + 1].T)
+
+
+def median(matrix: Tensor) -> Tensor:
+    """Per column; for an even count the mean of the two middle values, where `torch.median` takes the lower."""
+    return torch.cat([middle(ordered) for _, ordered in sorted_blocks(matrix)])
+
+
+def trimmed_mean(matrix: Tensor, trim: int) -> tuple[Tensor, Callable[[], np.ndarray]]:
+    """Per column, the mean without the `trim` lowest and highest values; and a way to get each row's share of them."""
+    result = matrix.new_empty(3, matrix.shape[1])
+    mean, low, high = result
+    kept = len(matrix) - 2 * trim
+    for columns, ordered in sorted_blocks(matrix):
+        low[columns], high[columns] = ordered[:, trim], ordered[:, trim + kept - 1]
+        if kept > 2:
+            mean[columns] = ordered[:, trim : trim + kept] @ ordered.new_full((kept,), 1 / kept)
+    # Rounding must not take a mean outside the values it came from.
+    mean = torch.clamp(mean if kept > 2 else midpoint(low, high), low, high)
+    return mean, lambda: share_between(matrix, low, high)
+
+
+def share_between(matrix: Tensor, low: Tensor, high: Tensor) -> np.ndarray:
+    """For each row, the share of columns in which its value lies in [low, high]."""
+    if matrix.is_cuda:
+        return host(((matrix >= low) & (matrix <= high)).sum(1)) / matrix.shape[1]
+    floor, ceiling = low.numpy(), high.numpy()
+    return np.array([np.count_nonzero((row >= floor) & (row <= ceiling)) for row in matrix.numpy()]) / len(floor)

@@ -1,0 +1,226 @@
+"""The workspace that a defense's stages pass along, and in which they leave their evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash.defenses.geometry import Updates, beside, clip_factors
+from fldash.defenses.server import ServerContext
+from fldash.rng import stream
+
+
+class SkipRound(Exception):
+    """Too few updates are left for a stage to work."""
+
+
+@dataclass
+class Evidence:
+    """What the stages decided and why. Arrays have one entry for each valid update, in order of client id."""
+
+    reasons: np.ndarray
+    kept: np.ndarray
+    clip_factors: np.ndarray
+    cluster_labels: np.ndarray | None = None
+    cluster_distances: np.ndarray | None = None
+    verdicts: np.ndarray | None = None
+    scores: Callable[[], np.ndarray] | None = None
+    score_name: str | None = None
+    threshold: float | None = None
+    shares: Callable[[], np.ndarray] | None = None
+    mask: Tensor | None = None
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+    facts: dict[str, float] = field(default_factory=dict)
+    funnel: list[tuple[str, int]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    judges_clients: bool = True
+    """False where leaving a client out has no meaning this round, so that it has no detection rates."""
+
+
+@dataclass
+class Round:
+    """One round's updates as the stages have left them so far. It holds nothing of the ground truth.
+
+    Stages read `updates`, `ids` and `weights`, which cover the rows still in play, and pass arrays of that length.
+    """
+
+    received: Updates
+    all_ids: list[str]
+    sizes: np.ndarray
+    params: Tensor
+    root_update: Tensor | None
+    server: ServerContext | None
+    invalid: int
+    """How many updates were dropped for not being finite."""
+    population: int | None
+    """How many clients the participants were drawn from, if that is known."""
+    seed: int
+    number: int
+    stage_key: str = ""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """The current stage's state: tensors and JSON values, with a client's under its id."""
+    aggregate: Tensor = field(init=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.received)
+        self.evidence = Evidence(np.full(count, "kept", dtype=object), np.ones(count, dtype=bool), np.ones(count))
+        self._origin: np.ndarray | None = None  # [rows, clients]: what each row is made of, once rows are mixed
+        self._restart(self.received)
+
+    def _restart(self, source: Updates) -> None:
+        # Filters and clips only change these small arrays. The matrix is copied when a stage asks for it.
+        self._source, self._rows = source, np.arange(len(source))
+        self._scales, self._weights = np.ones(len(source)), np.ones(len(source))
+        self._current: Updates | None = source
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def updates(self) -> Updates:
+        if self._current is None:
+            matrix, scales = self._source.matrix[self._rows], self._scales[self._rows]
+            if (scales != 1).any():
+                matrix.mul_(beside(scales[:, None], matrix))
+            self._current = Updates(matrix, self.norms)
+        return self._current
+
+    @property
+    def is_mixed(self) -> bool:
+        return self._origin is not None
+
+    @property
+    def ids(self) -> list[str]:
+        return [self.all_ids[row] for row in self._rows]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weights[self._rows]
+
+    @property
+    def norms(self) -> np.ndarray:
+        return self.all_norms[self._rows]
+
+    @property
+    def all_norms(self) -> np.ndarray:
+        """Of every row, those already left out too."""
+        return self._source.norms * self._scales
+
+    @property
+    def row_sizes(self) -> np.ndarray:
+        """The sample counts that the clients claim."""
+        return (self.sizes if self._origin is None else self._origin @ self.sizes)[self._rows]
+
+    def rng(self, *, every_round: bool = True) -> np.random.Generator:
+        """The current stage's stream: new each round, or the same throughout the run."""
+        return stream(self.seed, f"defense/{self.stage_key}", self.number if every_round else 0)
+
+    def shuffled(self, *, every_round: bool = True) -> np.ndarray:
+        return self.rng(every_round=every_round).permutation(len(self))
+
+    def leave_out(self, unwanted: np.ndarray, reason: str | Sequence[str] | np.ndarray) -> None:
+        if not unwanted.any():
+            return
+        self.explain(unwanted, reason)
+        gone = self._rows[unwanted]
+        if not self.is_mixed:
+            self.evidence.kept[gone] = False
+        self._weights[gone] = 0
+        self._rows, self._current = self._rows[~unwanted], None
+
+    def keep_lowest(self, scores: np.ndarray, count: int, name: str, reason: str) -> None:
+        """Keep the `count` rows with the lowest scores, the lower id winning a tie."""
+        order = np.argsort(scores, kind="stable")
+        self.score(name, scores, threshold=float(scores[order[count - 1]]))
+        self.leave_out(~np.isin(np.arange(len(self)), order[:count]), reason)
+        self.count("chosen", count)
+
+    def weigh(self, factors: np.ndarray, reason: str = "no_weight") -> None:
+        """Multiply the rows' weights. A weight of 0 leaves the row out, for `reason`."""
+        self._weights[self._rows] *= factors
+        self.leave_out(factors == 0, reason)
+
+    def rescale(self, factors: np.ndarray) -> None:
+        everyone = np.ones(len(self._source))
+        everyone[self._rows] = factors
+        self._rescale_all(everyone)
+
+    def _rescale_all(self, factors: np.ndarray) -> None:
+        self._scales = self._scales * factors
+        if (factors != 1).any():
+            self._current = None
+        if not self.is_mixed:
+            self.evidence.clip_factors = self.evidence.clip_factors * factors
+
+    def clip_to(self, bound: float) -> None:
+        """Shorten the rows that are longer than `bound`. Rows already left out get a factor too, as evidence."""
+        factors = clip_factors(self.all_norms, bound)
+        self._rescale_all(factors)
+        self.explain(factors[self._rows] < 1, "clipped")
+        self.count("clipped", int((factors[self._rows] < 1).sum()))
+        self.evidence.facts["clip_bound"] = bound
+
+    def mix(self, blend: np.ndarray) -> None:
+        """Replace the rows by `blend @ rows`. From here on no row is one client."""
+        matrix = self.updates.matrix
+        self.explain(np.ones(len(self), dtype=bool), "mixed")
+        self._origin = blend @ (np.eye(len(self.received)) if self._origin is None else self._origin)[self._rows]
+        self.evidence.judges_clients = self.evidence.judges_clients and not self.evidence.kept.all()
+        self._restart(Updates(beside(blend, matrix) @ matrix))
+
+    def weighted_sum(self, weights: np.ndarray) -> Tensor:
+        everyone = np.zeros(len(self._source))
+        everyone[self._rows] = weights
+        return self._source.combination(everyone * self._scales)
+
+    def weighted_mean(self) -> Tensor:
+        return self.weighted_sum(self.weights / self.weights.sum())
+
+    def client_weights(self) -> np.ndarray:
+        """Each client's weight, through whatever mixing there was."""
+        return self._weights if self._origin is None else self._weights @ self._origin
+
+    def per_client(self, values: np.ndarray, absent: Any = np.nan) -> np.ndarray:
+        """Spread one value for each row in play over all clients."""
+        spread = np.full(len(self.received), absent, dtype=float if absent is np.nan else values.dtype)
+        spread[self._rows] = values
+        return spread
+
+    def explain(self, rows: np.ndarray, reason: str | Sequence[str] | np.ndarray) -> None:
+        if not self.is_mixed:
+            self.evidence.reasons[self._rows[rows]] = reason if isinstance(reason, str) else np.asarray(reason)[rows]
+
+    def score(self, name: str, scores: np.ndarray | Callable[[], np.ndarray], threshold: float | None = None) -> None:
+        """Report the number by which the rows were judged. Pass a function if it is costly and decides nothing."""
+        if self.is_mixed:
+            return
+        rows, clients = self._rows, len(self.received)
+
+        def spread() -> np.ndarray:
+            everyone = np.full(clients, np.nan)
+            everyone[rows] = scores() if callable(scores) else scores
+            return everyone
+
+        self.evidence.score_name, self.evidence.scores, self.evidence.threshold = name, spread, threshold
+
+    def note(self, name: str, values: np.ndarray) -> None:
+        """Report a further number for each row."""
+        if not self.is_mixed:
+            self.evidence.details[name] = self.per_client(values)
+
+    def report_shares(self, shares: Callable[[], np.ndarray]) -> None:
+        """For rules that work per coordinate: the share of coordinates in which each row had a say."""
+        made_of = (np.eye(len(self._source)) if self._origin is None else self._origin)[self._rows]
+        self.evidence.shares = lambda: shares() @ made_of
+        self.evidence.judges_clients = self.evidence.judges_clients and not self.evidence.kept.all()
+        self.explain(self.evidence.reasons[self._rows] == "kept" if not self.is_mixed else self._rows < 0, "per_value")
+
+    def count(self, label: str, rows: int | None = None) -> None:
+        """Add a step to the funnel: by default the number of rows now in play."""
+        self.evidence.funnel.append((label, len(self) if rows is None else rows))
+
+    def zeros(self) -> Tensor:
+        return torch.zeros_like(self.params)

@@ -1,0 +1,39 @@
+"""What a server may hold besides the updates: the model and a few clean samples."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fldash.errors import InputError
+from fldash.models import ModuleNetwork, Network, Weights
+
+
+class ServerContext:
+    """The model and clean samples, for the defenses that try updates out.
+
+    `model` maps a batch of `inputs` to logits. Updates are its trainable parameters, flattened in the order of
+    `parameters()`. `step` is the factor by which the server adds an aggregate to the model.
+    """
+
+    def __init__(self, model: nn.Module | Network, inputs: Any, labels: Any, step: float = 1.0) -> None:
+        self.inputs = torch.as_tensor(inputs, dtype=torch.float32)
+        self.labels = torch.as_tensor(labels, dtype=torch.int64)
+        if len(self.inputs) != len(self.labels):
+            raise InputError(f"The context has {len(self.inputs)} inputs but {len(self.labels)} labels.")
+        if isinstance(model, nn.Module):
+            module = model
+            model = ModuleNetwork(lambda: deepcopy(module).float(), tuple(self.inputs.shape[1:]))
+        self.network, self.step = model, step
+        self.buffers = torch.empty(0, dtype=torch.float64)
+
+    def try_out(self, params: Tensor, update: Tensor, samples: int) -> tuple[float, float]:
+        """The loss and error rate on the first samples, had `update` been the aggregate."""
+        weights = Weights((params + self.step * update).float(), self.buffers)
+        logits = self.network.logits(weights, self.inputs[:samples].to(params.device)).double()
+        if not logits.isfinite().all():
+            return torch.finfo(torch.float32).max, 1.0
+        labels = self.labels[:samples].to(params.device)
+        return float(functional.cross_entropy(logits, labels)), float((logits.argmax(1) != labels).double().mean())

@@ -1,0 +1,77 @@
+"""What a defense returns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fldash.defenses.clusters import NO_CLUSTER, majority_cluster
+from fldash.defenses.round import Round
+
+
+class Verdict:
+    """The aggregate, and the evidence for each row in the order in which the rows were given.
+
+    Costly evidence is worked out on first use, from the updates themselves: read it before you overwrite them.
+    """
+
+    def __init__(self, round: Round, rows: np.ndarray, norms: np.ndarray, *, as_numpy: bool) -> None:
+        self._round, self._rows, self._evidence = round, rows, round.evidence
+        evidence = round.evidence
+        self.aggregate: Any = round.aggregate.numpy() if as_numpy else round.aggregate
+        """Length d, as NumPy or torch like the updates."""
+        self.norms = norms
+        """The length of each update as it was received."""
+        self.selected: list[int] = np.sort(rows[evidence.kept]).tolist()
+        """The rows that were not left out."""
+        self.clip_factors = self._spread(evidence.clip_factors, 1.0)
+        self.clip_bound = evidence.facts.get("clip_bound")
+        self.reasons: list[str] = self._spread(evidence.reasons, "invalid").tolist()
+        self.verdicts: list[str] | None = (
+            None if evidence.verdicts is None else self._spread(evidence.verdicts, "invalid").tolist()
+        )
+        """The type that the defense takes each client for, if it tells types apart."""
+        self.mask = None if evidence.mask is None else evidence.mask.cpu().numpy()
+        """The factor on each coordinate of the aggregate, if the defense has one."""
+        self.score_name, self.threshold = evidence.score_name, evidence.threshold
+        self.details = {name: self._spread(values, np.nan) for name, values in evidence.details.items()}
+        self.facts, self.funnel, self.warnings = evidence.facts, evidence.funnel, evidence.warnings
+        self.judges_clients = evidence.judges_clients
+        """False for rules that work per coordinate, and during a warm-up: detection rates then mean nothing."""
+        self.weights_are_shares = evidence.shares is not None
+        self.clusters_used = evidence.cluster_labels is not None
+        """False if `cluster_labels` were only observed and played no part in the decision."""
+
+    def _spread(self, values: np.ndarray, invalid: Any) -> np.ndarray:
+        spread = np.full(len(self.norms), invalid, dtype=values.dtype)
+        spread[self._rows] = values
+        return spread
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Before normalizing. Under a per-coordinate rule, the share of coordinates in which the row had a say."""
+        shares = self._evidence.shares
+        return self._spread(shares() if shares else self._round.client_weights(), 0.0)
+
+    @cached_property
+    def scores(self) -> np.ndarray | None:
+        """The number named by `score_name`; NaN for rows that the scoring stage never saw."""
+        return None if self._evidence.scores is None else self._spread(self._evidence.scores(), np.nan)
+
+    @cached_property
+    def directions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The valid rows and the cosine distances between them: the very ones clustered, if the defense did that."""
+        distances = self._evidence.cluster_distances
+        if distances is None:
+            distances = 1 - self._round.received.cosines if len(self._rows) else np.zeros((0, 0))
+            np.fill_diagonal(distances, 0)
+        return self._rows, distances
+
+    @cached_property
+    def cluster_labels(self) -> np.ndarray:
+        """HDBSCAN's labels: 0 in the majority cluster, -1 outside it."""
+        labels = self._evidence.cluster_labels
+        return self._spread(majority_cluster(self.directions[1]) if labels is None else labels, NO_CLUSTER)
+
+    def __repr__(self) -> str:
+        return f"<Verdict: {len(self.selected)} of {len(self.norms)} updates kept>"

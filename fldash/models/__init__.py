@@ -1,0 +1,7 @@
+"""Models, each seen as one flat vector of parameters."""
+
+from fldash.models import convolutional, dense
+from fldash.models.base import Batch, Cohort, Model, Network, Weights
+from fldash.models.module import ModuleModel, ModuleNetwork
+
+__all__ = ["Batch", "Cohort", "Model", "ModuleModel", "ModuleNetwork", "Network", "Weights", "convolutional", "dense"]

@@ -1,0 +1,127 @@
+"""What the engine asks of a model."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.method import Method
+
+
+class Weights(NamedTuple):
+    params: Tensor
+    """The trainable parameters, flat. Only these reach a defense."""
+    buffers: Tensor
+    """Running statistics such as batch norm's, flat and in float64. Empty for most models."""
+
+
+class Batch(NamedTuple):
+    """One batch for each of several clients."""
+
+    x: Tensor  # [clients, batch, ...]
+    y: Tensor  # [clients, batch]
+    share: Tensor  # [clients, batch]: a sample's factor in its client's loss; 0 for padding
+
+
+class Cohort(ABC):
+    """Working copies of a model, one for each of several clients. A batch of k clients moves the first k."""
+
+    tensors: list[Tensor]
+    """One [clients, *shape] tensor for each parameter."""
+
+    @abstractmethod
+    def gradients(self, batch: Batch) -> list[Tensor]:
+        """Each client's gradient, laid out as `tensors`."""
+
+    def descend(self, batch: Batch, lr: float, decay: float) -> None:
+        """One plain SGD step."""
+        for tensor, gradient in zip(self.tensors, self.gradients(batch), strict=True):
+            moving = tensor[: len(gradient)]
+            if decay:
+                moving.mul_(1 - lr * decay)
+            moving.sub_(gradient, alpha=lr)
+
+    def buffers(self) -> Tensor:
+        """[clients, buffer values]."""
+        return self.tensors[0].new_empty((len(self.tensors[0]), 0), dtype=torch.float64)
+
+
+class Network(ABC):
+    """A model fitted to a data set's shape. It holds no weights of its own."""
+
+    shapes: dict[str, torch.Size]
+    has_buffers = False
+    is_convex = False
+
+    @property
+    def size(self) -> int:
+        return sum(shape.numel() for shape in self.shapes.values())
+
+    def split(self, flat: Tensor) -> list[Tensor]:
+        """Views of [..., size] as one [..., *shape] tensor for each parameter."""
+        parts = flat.split([shape.numel() for shape in self.shapes.values()], dim=-1)
+        return [part.unflatten(-1, shape or (1,)) for part, shape in zip(parts, self.shapes.values(), strict=True)]
+
+    def named(self, weights: Weights) -> dict[str, Tensor]:
+        """The state dict of the equivalent `nn.Module`."""
+        return dict(zip(self.shapes, self.split(weights.params), strict=True))
+
+    @abstractmethod
+    def initial(self, rng: np.random.Generator) -> Weights: ...
+
+    @abstractmethod
+    def logits(self, weights: Weights, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def cohort(self, weights: Weights, clients: int, seed: int) -> Cohort:
+        """`seed` is for layers that draw at random, such as dropout."""
+
+    @abstractmethod
+    def cohort_size(self, batch_size: int, device: torch.device) -> int:
+        """How many clients to train together."""
+
+    @abstractmethod
+    def activations(self) -> int:
+        """The values that one sample gives rise to on its way through, for the memory estimate."""
+
+    def gradients(self, params: Tensor, batch: Batch, seed: int) -> Tensor:
+        """[clients, size]. `params` is one flat vector for all clients, or one row each."""
+        out = params.new_empty(len(batch.x), self.size)
+        params = params.expand_as(out)
+        step = self.cohort_size(batch.x.shape[1], params.device)
+        for start in range(0, len(out), step):
+            chunk = slice(start, start + step)
+            cohort = self.cohort(Weights(params[chunk], params.new_empty(0)), len(out[chunk]), seed + start)
+            gradients = cohort.gradients(Batch(*(part[chunk] for part in batch)))
+            for target, gradient in zip(self.split(out[chunk]), gradients, strict=True):
+                target.copy_(gradient)
+        return out
+
+    @property
+    def factor_size(self) -> int:
+        """The values that `factors` keeps for each sample."""
+        return self.size
+
+    def factors(self, params: Tensor, x: Tensor, y: Tensor, seed: int) -> Tensor:
+        """[samples, factor_size]: each sample's gradient, in the smallest form from which `expand` restores it."""
+        return self.gradients(params, Batch(x[:, None], y[:, None], x.new_ones(len(x), 1)), seed)
+
+    def expand(self, factors: Tensor, x: Tensor, share: Tensor) -> Tensor:
+        """[clients, size]: for each client, the sum of its samples' gradients, each times its share."""
+        return (share[:, None] @ factors)[:, 0]
+
+
+class Model(Method):
+    kind = "model"
+    default_name = "mlp"
+
+    l2: float = Field(
+        0.0, ge=0, title="L2 penalty", description="Adds l2/2 times the squared norm of the parameters to the loss."
+    )
+
+    def network(self, shape: tuple[int, ...], classes: int) -> Network:
+        """Must allocate nothing large: sizes are checked against the limits first."""
+        raise NotImplementedError

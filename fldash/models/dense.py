@@ -1,0 +1,151 @@
+"""Logistic regression and multilayer perceptrons, with the backward pass written out so that clients can be stacked."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from fldash import limits
+from fldash.models.base import Batch, Cohort, Model, Network, Weights
+
+CPU_COHORT_VALUES = 640_000
+GPU_COHORT_VALUES = 500_000_000
+
+
+class DenseNetwork(Network):
+    """Fully connected layers. A last layer of width 1 is the log odds of the second of two classes."""
+
+    def __init__(self, widths: list[int], activation: str = "relu") -> None:
+        self.widths, self.activation = widths, activation
+        self.is_convex = len(widths) == 2
+        self.shapes = {}
+        for index, (inputs, outputs) in enumerate(pairwise(widths)):
+            self.shapes[f"layers.{index}.weight"] = torch.Size([outputs, inputs])
+            self.shapes[f"layers.{index}.bias"] = torch.Size([outputs])
+
+    def initial(self, rng: np.random.Generator) -> Weights:
+        # Hidden layers start as nn.Linear does. A convex model has no symmetry to break, and starts at zero.
+        bounds = [0.0 if self.is_convex else width**-0.5 for width in self.widths[:-1] for _ in ("weight", "bias")]
+        parts = [rng.uniform(-b, b, shape.numel()) for b, shape in zip(bounds, self.shapes.values(), strict=True)]
+        return Weights(torch.from_numpy(np.concatenate(parts)).float(), torch.empty(0, dtype=torch.float64))
+
+    def _activate(self, values: Tensor) -> Tensor:
+        return values.relu_() if self.activation == "relu" else values.tanh_()
+
+    def logits(self, weights: Weights, x: Tensor) -> Tensor:
+        tensors = self.split(weights.params)
+        values = functional.linear(x.flatten(1), tensors[0], tensors[1])
+        for weight, bias in zip(tensors[2::2], tensors[3::2], strict=True):
+            values = functional.linear(self._activate(values), weight, bias)
+        return functional.pad(values, (1, 0)) if self.widths[-1] == 1 else values
+
+    def backpropagate(self, tensors: list[Tensor], batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        """For each layer, its input and the loss's derivative by its output, both [clients, width, batch].
+
+        The batch comes last because that product is 1.7 times as fast on the CPU with weights stored [out, in].
+        """
+        weights, biases = tensors[::2], tensors[1::2]
+        inputs = [batch.x.flatten(2).mT]
+        for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
+            inputs.append(self._activate(torch.baddbmm(bias[..., None], weight, inputs[-1])))
+        logits = torch.baddbmm(biases[-1][..., None], weights[-1], inputs[-1])
+        y, share = batch.y[:, None], batch.share[:, None]
+        if self.widths[-1] == 1:
+            deltas = [logits.sigmoid_().sub_(y).mul_(share)]
+        else:
+            deltas = [logits.softmax(1).mul_(share).scatter_add_(1, y, -share)]
+        slope = torch.ops.aten.threshold_backward if self.activation == "relu" else torch.ops.aten.tanh_backward
+        threshold = (0,) if self.activation == "relu" else ()
+        for weight, activated in zip(weights[:0:-1], inputs[:0:-1], strict=True):
+            deltas.insert(0, slope(torch.bmm(weight.mT, deltas[0]), activated, *threshold))
+        return list(zip(inputs, deltas, strict=True))
+
+    def cohort(self, weights: Weights, clients: int, seed: int) -> Cohort:
+        return DenseCohort(self, weights.params.expand(clients, -1))
+
+    def cohort_size(self, batch_size: int, device: torch.device) -> int:
+        budget = CPU_COHORT_VALUES if device.type == "cpu" else GPU_COHORT_VALUES
+        return max(1, budget // (self.size + batch_size * self.activations()))
+
+    def activations(self) -> int:
+        return sum(self.widths)
+
+    def gradients(self, params: Tensor, batch: Batch, seed: int) -> Tensor:
+        if params.ndim == 2:
+            return super().gradients(params, batch, seed)
+        factors = self.factors(params, batch.x.flatten(0, 1), batch.y.flatten(), seed)
+        return self.expand(factors.unflatten(0, batch.y.shape), batch.x, batch.share)
+
+    @property
+    def factor_size(self) -> int:
+        return sum(self.widths[1:]) + sum(self.widths[1:-1])
+
+    def factors(self, params: Tensor, x: Tensor, y: Tensor, seed: int) -> Tensor:
+        # A sample's gradient for a layer is the outer product of two vectors. The first layer's input is the sample.
+        layers = self.backpropagate(self.split(params[None]), Batch(x[None], y[None], x.new_ones(1, len(x))))
+        return torch.cat([delta[0].T for _, delta in layers] + [inputs[0].T for inputs, _ in layers[1:]], dim=1)
+
+    def expand(self, factors: Tensor, x: Tensor, share: Tensor) -> Tensor:
+        parts = factors.split(self.widths[1:] + self.widths[1:-1], dim=2)
+        depth = len(self.widths) - 1
+        out = factors.new_empty(len(factors), self.size)
+        targets = self.split(out)
+        for index, (delta, inputs) in enumerate(zip(parts[:depth], (x.flatten(2), *parts[depth:]), strict=True)):
+            delta = delta * share[..., None]
+            torch.bmm(delta.mT, inputs, out=targets[2 * index])
+            torch.sum(delta, 1, out=targets[2 * index + 1])
+        return out
+
+
+class DenseCohort(Cohort):
+    def __init__(self, network: DenseNetwork, params: Tensor) -> None:
+        self.network = network
+        self.tensors = [part.clone(memory_format=torch.contiguous_format) for part in network.split(params)]
+
+    def _moving(self, batch: Batch) -> list[Tensor]:
+        clients = len(batch.x)
+        return self.tensors if clients == len(self.tensors[0]) else [tensor[:clients] for tensor in self.tensors]
+
+    def gradients(self, batch: Batch) -> list[Tensor]:
+        layers = self.network.backpropagate(self._moving(batch), batch)
+        return [gradient for inputs, delta in layers for gradient in (torch.bmm(delta, inputs.mT), delta.sum(2))]
+
+    def descend(self, batch: Batch, lr: float, decay: float) -> None:
+        # The product lands in the weights, so no gradient is ever written to memory.
+        tensors = self._moving(batch)
+        layers = self.network.backpropagate(tensors, batch)
+        for weight, bias, (inputs, delta) in zip(tensors[::2], tensors[1::2], layers, strict=True):
+            weight.baddbmm_(delta, inputs.mT, beta=1 - lr * decay, alpha=-lr)
+            if decay:
+                bias.mul_(1 - lr * decay)
+            bias.sub_(delta.sum(2), alpha=lr)
+
+
+class Logistic(Model):
+    """One linear layer: logistic regression, or softmax regression for more than two classes. It starts at zero."""
+
+    name = "logistic"
+    title = "Logistic regression"
+
+    def network(self, shape: tuple[int, ...], classes: int) -> Network:
+        return DenseNetwork([math.prod(shape), 1 if classes == 2 else classes])
+
+
+class Mlp(Model):
+    """A small neural network of fully connected layers."""
+
+    name = "mlp"
+    title = "Neural network (MLP)"
+
+    hidden: list[Annotated[int, Field(ge=1, le=limits.PARAMETERS)]] = Field(
+        [100], min_length=1, max_length=limits.LAYERS, title="Hidden layers", description="The width of each."
+    )
+    activation: Literal["relu", "tanh"] = Field("relu", title="Activation", description="Applied between layers.")
+
+    def network(self, shape: tuple[int, ...], classes: int) -> Network:
+        return DenseNetwork([math.prod(shape), *self.hidden, classes], self.activation)

@@ -1,0 +1,25 @@
+"""The experiments that come with fldash, as TOML files in this folder."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from fldash.errors import InputError, Problem, unknown
+
+FEATURED = ["backdoor_flame", "mixed_attack", "sign_flip_median"]
+"""The presets on the home page, in order. They need no download."""
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in Path(__file__).parent.glob("*.toml"))
+
+
+def preset_path(name: str) -> Path:
+    if name not in preset_names():
+        raise InputError(Problem("preset", unknown("preset", name, preset_names())))
+    return Path(__file__).with_name(f"{name}.toml")
+
+
+def preset_values(name: str) -> dict[str, Any]:
+    """A preset as it is written, without the cost of validating it."""
+    return tomllib.loads(preset_path(name).read_text(encoding="utf-8"))

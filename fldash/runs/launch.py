@@ -1,0 +1,167 @@
+"""Putting an experiment and its controls in the queue."""
+
+import hashlib
+import inspect
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+import fldash
+from fldash.defenses.base import recipe
+from fldash.experiment import Experiment
+from fldash.population import server_samples, server_samples_needed
+from fldash.preflight import Plan, preflight
+from fldash.runs.library import Library
+from fldash.words import CONTROLS
+from storage import Run, runs
+
+LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
+NOT_ENGINE = {"ui", "cli", "charts", "runs", "presets", "_app", "words.py", "estimate.py", "catalog.py"}
+
+
+@cache
+def engine_digest() -> str:
+    """Changes with any code that can change a result."""
+    root, digest = Path(inspect.getfile(fldash)).parent, hashlib.sha256()
+    for path in sorted(root.rglob("*.py")):
+        if path.relative_to(root).parts[0] not in NOT_ENGINE:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES} | {"fldash code": engine_digest()[:12]}
+
+
+def versions(plan: Plan, threads: int) -> dict[str, str]:
+    """What a result depends on, besides the experiment."""
+    return library_versions() | {"data": plan.data.digest[:12], "device": plan.device.type, "threads": str(threads)}
+
+
+def fingerprint(plan: Plan, threads: int) -> str:
+    """Equal for runs that give the same numbers."""
+    settings = {key: value for key, value in plan.experiment.to_dict().items() if key not in ("name", "notes", "device")}
+    return hashlib.sha256(json.dumps([settings, versions(plan, threads)], sort_keys=True).encode()).hexdigest()
+
+
+def control_experiments(plan: Plan) -> dict[str, Experiment]:
+    """The same experiment under plain averaging: with its attackers, and with them silent."""
+    experiment = plan.experiment
+    changes: dict[str, Any] = {"notes": ""}
+    if experiment.defense.name != "fedavg":
+        changes["defense"] = "fedavg"
+    undefended = experiment.changed(changes)
+    if server_samples(undefended, plan.data) < server_samples_needed(experiment):
+        undefended = undefended.changed({"data.server_samples": server_samples(experiment, plan.data)})
+    controls = {"undefended": undefended}
+    if 0 < experiment.attackers < experiment.clients and not experiment.attack_free:
+        controls["attack_free"] = undefended.changed({"attack_free": True})
+    return {
+        kind: control.changed({"name": f"{experiment.name[:150]} ({CONTROLS[kind].lower()})"})
+        for kind, control in controls.items()
+    }
+
+
+def launch(
+    library: Library,
+    experiment: Experiment,
+    *,
+    controls: bool = False,
+    threads: int = 1,
+    owner: str | None = None,
+    unless_active: bool = False,
+) -> Run:
+    """Check an experiment and queue it. With an `owner`, claim it in the same step.
+
+    With `unless_active`, the same experiment under the same name is not queued a second time while it is under way.
+    """
+    plan = preflight(experiment)
+    control_plans = {kind: preflight(one) for kind, one in control_experiments(plan).items()} if controls else {}
+    own = fingerprint(plan, threads)
+    library.mark_interrupted()
+    with library.database.write() as connection:
+        for twin in runs.with_fingerprint(connection, own) if unless_active else ():
+            if twin.is_active and twin.name == experiment.name:
+                return twin
+        run_id = _add(connection, plan, threads, is_control=False)
+        control_ids = {
+            kind: _control(connection, control, threads)
+            for kind, control in control_plans.items()
+            if fingerprint(control, threads) != own
+        }
+        runs.change(connection, run_id, controls=control_ids)
+        claimed = runs.claim(connection, owner, run_id) if owner else None
+    return claimed or library.get(run_id)
+
+
+def _control(connection: Connection, plan: Plan, threads: int) -> int:
+    """Equal experiments are computed once."""
+    for twin in runs.with_fingerprint(connection, fingerprint(plan, threads)):
+        complete = twin.status in ("finished", "diverged")
+        if complete or (twin.is_active and not twin.stop_requested) or (twin.is_control and runs.requeue(connection, twin.id)):
+            return twin.id
+    return _add(connection, plan, threads, is_control=True)
+
+
+def _add(connection: Connection, plan: Plan, threads: int, *, is_control: bool) -> int:
+    experiment = plan.experiment
+    return runs.add(
+        connection,
+        client_rows(plan),
+        name=experiment.name,
+        notes=experiment.notes,
+        experiment=experiment.to_dict(),
+        about=about(plan),
+        fingerprint=fingerprint(plan, threads),
+        is_control=is_control,
+        rounds_total=experiment.rounds,
+        threads=threads,
+        notices=plan.warnings,
+    )
+
+
+def client_rows(plan: Plan) -> list[dict[str, Any]]:
+    attacks, data = plan.experiment.attacks, plan.data
+    return [
+        {
+            "client": client,
+            "name": f"Client {client}",
+            "role": "honest" if number < 0 else attacks[number].role,
+            "attack": None if number < 0 else number,
+            "samples": len(shard),
+            "class_counts": np.bincount(data.train_y[shard], minlength=data.classes).tolist(),
+        }
+        for client, (shard, number) in enumerate(
+            zip(plan.population.shards, plan.population.attack_of.tolist(), strict=True)
+        )
+    ]
+
+
+def about(plan: Plan) -> dict[str, Any]:
+    """What the pages need to put a run into words."""
+    experiment, data = plan.experiment, plan.data
+    attacks = []
+    for attack, spare in zip(experiment.attacks, plan.population.spare_rows, strict=True):
+        probe = attack.probe(data, spare)
+        aim = {"is_targeted": probe is not None, "is_trigger": bool(probe and probe.is_trigger)}
+        attacks.append({"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.family} | aim)
+    return {
+        "data": experiment.data.title,
+        "split": experiment.data.partition.title,
+        "model": experiment.model.title,
+        "training": experiment.training.title,
+        "defense": experiment.defense.label(),
+        "defense_idea": experiment.defense.paragraphs(),
+        "stages": [step.title for step in recipe(experiment.defense)],
+        "attacks": attacks,
+        "classes": data.class_names,
+        "is_image": data.is_image,
+        "test_samples": len(data.test_y),
+        "parameters": plan.network.size,
+    }

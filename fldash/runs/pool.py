@@ -1,0 +1,73 @@
+"""Starting workers: detached processes, at most one for each core, that outlive whatever started them."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from fldash import limits
+from fldash.errors import InputError
+from fldash.runs.library import Library
+from fldash.runs.liveness import is_held
+from storage import ACTIVE, runs
+
+STANDBY_WORKERS = 3
+"""A run and its two controls."""
+START_SECONDS = 5.0
+LOG_BYTES = 1_000_000
+
+_started: list[tuple[float, Path, subprocess.Popen[bytes]]] = []
+_starting = threading.Lock()
+
+
+def capacity() -> int:
+    if chosen := os.environ.get("FLDASH_WORKERS"):
+        if not chosen.isdecimal() or not 0 < int(chosen) <= limits.THREADS:
+            raise InputError(f"FLDASH_WORKERS must be a whole number from 1 to {limits.THREADS}; it is '{chosen}'.")
+        return int(chosen)
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def slot_path(folder: Path, slot: int) -> Path:
+    return folder / "locks" / f"worker-{slot}.lock"
+
+
+def ensure_workers(library: Library, *, standby: bool = False) -> None:
+    """Start as many workers as the queue can use. With `standby`, have some ready before anything is queued."""
+    with library.database.read() as connection:
+        wanted = runs.count(connection, ACTIVE) if runs.count(connection, ["queued"]) else 0
+    wanted = min(max(wanted, STANDBY_WORKERS if standby else 0), capacity())
+    if not wanted:
+        return
+    with _starting:
+        now = time.monotonic()
+        # A worker takes a moment to lock its slot. One that died at once still counts for a while, so that a broken
+        # installation is not started again at every refresh.
+        _started[:] = [one for one in _started if one[2].poll() is None or (one[2].returncode and now - one[0] < START_SECONDS)]
+        recent = sum(now - at < START_SECONDS for at, folder, _ in _started if folder == library.folder)
+        held = sum(is_held(slot_path(library.folder, slot)) for slot in range(capacity()))
+        for _ in range(wanted - max(held, recent)):
+            _started.append((now, library.folder, _spawn(library.folder)))
+
+
+def _spawn(folder: Path) -> subprocess.Popen[bytes]:
+    environment = os.environ | {"FLDASH_HOME": str(folder), "FLDASH_PARENT": str(os.getpid())}
+    root = Path(__file__).parents[2]
+    if (root / "app.py").exists():  # a checkout, which may not be installed
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    log = folder / "worker.log"
+    with log.open("wb" if log.exists() and log.stat().st_size > LOG_BYTES else "ab") as output:
+        # -P: a folder named `storage` in the user's working directory must not shadow ours.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "fldash.runs.worker"],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )

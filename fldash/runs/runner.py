@@ -1,0 +1,173 @@
+"""Computing one claimed run: one transaction a round, a checkpoint now and then, and an orderly end."""
+
+import errno
+import hashlib
+import shutil
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from threadpoolctl import threadpool_limits
+
+from fldash.errors import InputError
+from fldash.experiment import Experiment
+from fldash.preflight import Plan, preflight
+from fldash.runs import checkpoints, rows
+from fldash.runs.launch import fingerprint, versions
+from fldash.runs.library import Library
+from fldash.simulation import RoundRecord, Simulation
+from storage import NotOwner, Run, StorageError, rounds, runs
+
+CHECKPOINT_SECONDS = 2.0
+CHECKPOINT_COST_SHARE = 0.02
+REPORT_SECONDS = 0.5
+
+
+def load_libraries() -> None:
+    """Import what rounds would import on first use: thread limits reach only the libraries already loaded."""
+    import hdbscan  # noqa: F401
+
+
+def compute(
+    library: Library,
+    run: Run,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_progress: Callable[[int], None] = lambda _: None,
+    on_notice: Callable[[str], None] = lambda _: None,
+) -> None:
+    """Take a claimed run to its end, whichever that is. Raises `StorageError` only if not even that can be stored."""
+    load_libraries()
+    torch.set_num_threads(run.threads)
+    try:
+        try:
+            with threadpool_limits(run.threads):
+                _Runner(library, run, on_notice).play(should_stop, on_progress)
+        except NotOwner:
+            raise
+        except Exception as error:
+            with library.database.write() as connection:
+                runs.release(connection, run, "failed", error=_explain(error), error_details=traceback.format_exc())
+    except NotOwner:
+        with suppress(OSError):
+            (library.run_folder(run.id) / f"{run.owner}.partial").unlink()
+        if not library.find(run.id):
+            shutil.rmtree(library.run_folder(run.id), ignore_errors=True)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InputError | StorageError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "The disk is full. Free some space, then resume the run."
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return "The machine ran out of memory. Resume when less is running, or choose a smaller experiment."
+    return f"{type(error).__name__}: {error}"
+
+
+class _Runner:
+    def __init__(self, library: Library, run: Run, on_notice: Callable[[str], None]) -> None:
+        self.database, self.run = library.database, run
+        self.folder, self.model_path = library.run_folder(run.id), library.model_path(run.id)
+        plan = preflight(Experiment.parse(run.experiment))
+        notices: list[str] = []
+        self.simulation = Simulation(plan, self._newest_state(plan, notices))
+        identity = self._identity(plan, notices)
+        with self.database.write() as connection:
+            runs.rewind(connection, run.id, self.simulation.round)
+            latest = rounds.latest(connection, run.id) or {}
+            self.seconds = latest.get("seconds", 0.0)
+            all_notices = list(dict.fromkeys(run.notices + notices))
+            runs.report(connection, run, final=rows.final_values(latest), notices=all_notices, **identity, **self._progress())
+            for round, path in list(checkpoints.newest_first(self.folder)):
+                if round > self.simulation.round:
+                    path.unlink()
+        for notice in notices:
+            on_notice(notice)
+
+    def _newest_state(self, plan: Plan, notices: list[str]) -> dict[str, Any] | None:
+        for round, path in checkpoints.newest_first(self.folder):
+            # After a power cut the database can be behind the files.
+            if round <= self.run.rounds_done:
+                try:
+                    return checkpoints.load(path, plan.device)
+                except checkpoints.DamagedCheckpoint:
+                    notices.append(f"The checkpoint of round {round} was damaged, so earlier rounds were computed again.")
+        return None
+
+    def _identity(self, plan: Plan, notices: list[str]) -> dict[str, Any]:
+        """The versions and fingerprint to store, with a notice if they are not those that the run began with."""
+        before, now = self.run.versions, versions(plan, self.run.threads)
+        changes = [f"{name} {before[name]} is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+        if changes and self.run.rounds_done:
+            notices.append(f"The result may differ from that of an unbroken run: {'; '.join(changes)}.")
+        if changes and self.simulation.round:
+            return {"fingerprint": ""}  # made by two set-ups, it can stand in for no other run
+        return {"versions": now, "fingerprint": fingerprint(plan, self.run.threads)} if not self.simulation.round else {}
+
+    def _progress(self) -> dict[str, Any]:
+        return {"rounds_done": self.simulation.round, "seconds": self.seconds}
+
+    def play(self, should_stop: Callable[[], bool], on_progress: Callable[[int], None]) -> None:
+        simulation, stop_requested = self.simulation, False
+        started, seconds_before = time.monotonic(), self.seconds
+        next_report, next_checkpoint = started + REPORT_SECONDS, started + CHECKPOINT_SECONDS
+        while not (simulation.is_over or stop_requested or should_stop()):
+            record = simulation.step()
+            now = time.monotonic()
+            self.seconds = seconds_before + now - started
+            if record or now >= next_report:
+                stop_requested, next_report = self._store(record), now + REPORT_SECONDS
+                on_progress(simulation.round)
+            del record  # it holds the round's whole matrix
+            if now >= next_checkpoint and not simulation.is_over:
+                self._checkpoint()
+                cost = time.monotonic() - now
+                next_checkpoint = now + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_COST_SHARE)
+        if simulation.diverged:
+            self._end("diverged", error=simulation.diverged)
+        elif simulation.is_over:
+            self._finish()
+        else:
+            self._checkpoint()
+            self._end("stopped")
+
+    def _store(self, record: RoundRecord | None) -> bool:
+        progress = self._progress()
+        # Worked out before the transaction, so that the write lock is held for the writing alone.
+        values = record and (rows.round_values(record, self.seconds), rows.client_values(record))
+        if record:
+            progress["final"] = rows.final_values(record.metrics)
+        with self.database.write() as connection:
+            stop_requested = runs.report(connection, self.run, **progress)
+            if values:
+                rounds.add(connection, self.run.id, self.simulation.round, *values)
+        return stop_requested
+
+    def _publish(self, content: bytes, path: Path) -> None:
+        """Put a file in place while holding the write lock, so that a process taken for dead never can."""
+        partial = checkpoints.write_aside(self.folder, str(self.run.owner), content)
+        with self.database.write() as connection:
+            runs.report(connection, self.run, **self._progress())
+            partial.replace(path)
+            checkpoints.prune(self.folder)
+
+    def _checkpoint(self) -> None:
+        state = checkpoints.encode(self.simulation.state)
+        self._publish(state, checkpoints.path_for(self.folder, self.simulation.round))
+
+    def _finish(self) -> None:
+        weights = self.simulation.weights
+        named = self.simulation.plan.network.named(weights)
+        self._publish(save({name: checkpoints.portable(tensor) for name, tensor in named.items()}), self.model_path)
+        self._end("finished", model_sha256=hashlib.sha256(weights.params.cpu().numpy().data).hexdigest())
+
+    def _end(self, status: str, **values: Any) -> None:
+        with self.database.write() as connection:
+            runs.release(connection, self.run, status, **self._progress(), **values)
+        if self.simulation.is_over:
+            checkpoints.prune(self.folder, keep=0)

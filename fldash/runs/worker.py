@@ -1,0 +1,72 @@
+"""A worker process: it takes runs from the queue until none is left."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from fldash.runs import liveness, pool
+from fldash.runs.library import Library, open_library
+from storage import StorageError, runs
+
+POLL_SECONDS = 0.1
+STANDBY_SECONDS = 600
+"""Loading torch takes seconds, so a worker waits this long for more work while the process that started it lives."""
+
+
+def _take_slot(library: Library) -> BaseFileLock | None:
+    for slot in range(pool.capacity()):
+        lock = FileLock(pool.slot_path(library.folder, slot), timeout=0.2)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        return lock
+    return None
+
+
+def _has_work(library: Library) -> bool:
+    with library.database.read() as connection:
+        return runs.count(connection, ["queued"]) > 0
+
+
+def _drain(library: Library, ending: threading.Event) -> None:
+    from fldash.runs.runner import compute, load_libraries
+
+    load_libraries()
+    idle_since = time.monotonic()
+    with liveness.as_owner(library.folder) as owner:
+        while not ending.is_set() and library.database.path.exists():
+            if _has_work(library):
+                with library.database.write() as connection:
+                    run = runs.claim(connection, owner)
+                if run:
+                    compute(library, run, ending.is_set)
+                idle_since = time.monotonic()
+            elif str(os.getppid()) == os.environ.get("FLDASH_PARENT") and time.monotonic() - idle_since < STANDBY_SECONDS:
+                time.sleep(POLL_SECONDS)
+            else:
+                return
+
+
+def main() -> None:
+    ending = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: ending.set())
+    library = open_library()
+    while slot := _take_slot(library):
+        _drain(library, ending)
+        slot.release()
+        # Whoever queued a run just now saw this slot taken, and started nobody.
+        if ending.is_set() or not library.database.path.exists() or not _has_work(library):
+            return
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except StorageError as error:
+        sys.exit(str(error))

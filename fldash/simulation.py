@@ -1,0 +1,154 @@
+"""The round loop. It does no I/O, and all that it remembers is in one state."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash import metrics, update_map
+from fldash.defenses import Defender, ServerContext, Verdict, order
+from fldash.defenses.geometry import norm
+from fldash.experiment import Experiment
+from fldash.federation import Arrivals, Federation
+from fldash.models import Weights
+from fldash.preflight import Plan, preflight
+from fldash.rng import stream
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    """One recorded round."""
+
+    round: int
+    metrics: dict[str, float | None]
+    """accuracy, loss, attack_success, optimality_gap, message_variance, tpr, fpr, pooled_tpr, pooled_fpr and
+    attacker_weight. None where undefined."""
+    success_by_attack: dict[int, float | None]
+    """For each targeted attack, by its place in the experiment's list."""
+    confusion: np.ndarray | None
+    clients: np.ndarray
+    """The clients whose updates arrived. The next three fields have one row for each."""
+    attacking: np.ndarray
+    verdict: Verdict
+    positions: np.ndarray
+    """On the 2-D map of updates; NaN for an invalid update."""
+    params: Tensor
+    """The global model after this round, flat."""
+    diverged: str | None
+    """Why the run cannot go on, if so."""
+
+
+class Simulation:
+    def __init__(self, plan: Plan, state: dict[str, Any] | None = None) -> None:
+        """`state` is that of an earlier simulation of the same experiment, to go on from."""
+        self.plan, self.experiment = plan, plan.experiment
+        experiment, data, population = plan.experiment, plan.data, plan.population
+        if plan.device.type == "cuda":
+            _make_cuda_exact()
+        self.federation = Federation(plan)
+        self.state = state or self._first_state()
+        probes = [a.probe(data, spare) for a, spare in zip(experiment.attacks, population.spare_rows, strict=True)]
+        self.examiner = metrics.Examiner(plan.network, data, probes, plan.device)
+        clean = population.server_rows
+        self.server = ServerContext(plan.network, self.federation.inputs[clean], data.train_y[clean])
+        self.defend = Defender(
+            experiment.defense, experiment.seed, self.server, state=self.state["defense"], population=experiment.clients
+        )
+        self.diverged: str | None = None
+
+    def _first_state(self) -> dict[str, Any]:
+        initial = self.plan.network.initial(stream(self.experiment.seed, "model"))
+        weights = Weights(*(part.to(self.plan.device) for part in initial))
+        state = {"round": 0, **weights._asdict(), "defense": {}, "detection": {}, "map": {}}
+        self.federation.start(weights, state)
+        return state
+
+    @property
+    def round(self) -> int:
+        """How many rounds are done."""
+        return self.state["round"]
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.state["params"], self.state["buffers"])
+
+    @property
+    def is_over(self) -> bool:
+        return self.round >= self.experiment.rounds or self.diverged is not None
+
+    @torch.no_grad()
+    def step(self) -> RoundRecord | None:
+        """Play one round, and return its record if it is one of those recorded."""
+        experiment, state, before = self.experiment, self.state, self.weights
+        state["round"] += 1
+        arrivals = self.federation.play(before, self.round, state)
+        self.server.step = experiment.server_lr * experiment.training.step(self.round)
+        self.server.buffers = before.buffers
+        verdict = self.defend(
+            arrivals.rows,
+            ids=arrivals.clients,
+            sizes=self.federation.sizes[arrivals.clients],
+            params=before.params,
+            root_update=arrivals.root_update,
+        )
+        state["params"] = before.params + self.server.step * verdict.aggregate
+        valid = np.isfinite(verdict.norms)
+        if arrivals.buffers is not None and valid.any():
+            state["buffers"] = order.median(arrivals.buffers[valid])
+
+        if not math.isfinite(norm(state["params"])):
+            self.diverged = "The model's numbers overflowed."
+        elif not arrivals.attacking.all() and not valid[~arrivals.attacking].any():
+            self.diverged = "Training overflowed at every honest client."
+        rates = metrics.detection(verdict, arrivals.attacking, state["detection"])
+        if self.round % experiment.record_every and not self.is_over:
+            return None
+        return self._record(arrivals, verdict, rates)
+
+    def _record(self, arrivals: Arrivals, verdict: Verdict, rates: dict[str, float | None]) -> RoundRecord:
+        scores = None if self.diverged else self.examiner.examine(self.weights)
+        if scores and not math.isfinite(scores.loss):
+            self.diverged, scores = "The model's answers overflowed.", None
+        rows, distances = verdict.directions
+        positions = np.full((len(arrivals.clients), 2), np.nan)
+        positions[rows] = update_map.place(distances, arrivals.clients[rows].tolist(), self.state["map"])
+        return RoundRecord(
+            round=self.round,
+            metrics={
+                "accuracy": scores.accuracy if scores else None,
+                "loss": scores.loss if scores else None,
+                "attack_success": scores.attack_success if scores else None,
+                "optimality_gap": None,
+                "message_variance": None,
+                "attacker_weight": metrics.attacker_weight(verdict, arrivals.attacking),
+                **rates,
+            },
+            success_by_attack=scores.success_by_attack if scores else {},
+            confusion=scores.confusion if scores else None,
+            clients=arrivals.clients,
+            attacking=arrivals.attacking,
+            verdict=verdict,
+            positions=positions,
+            params=self.state["params"],
+            diverged=self.diverged,
+        )
+
+    def __iter__(self) -> Iterator[RoundRecord]:
+        while not self.is_over:
+            if record := self.step():
+                yield record
+
+
+def _make_cuda_exact() -> None:
+    """cuDNN by default rounds convolutions to ten bits and may sum in any order, which would break resuming."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+
+
+def simulate(experiment: Experiment) -> Iterator[RoundRecord]:
+    """Run an experiment in this process, with no database. Bad input raises `InputError` at once."""
+    return iter(Simulation(preflight(experiment)))

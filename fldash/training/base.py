@@ -1,0 +1,89 @@
+"""The work that clients are given, and the base of the schemes that do it."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fldash.method import Method
+from fldash.models import Network, Weights
+
+MAX_RATE = 1e30
+"""Steps are taken in float32, which holds no larger factor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """How an attack bends training. Clients that share one object are trained together."""
+
+    task_weight: float = 1.0
+    proximal: float = 0.0
+    """Adds this times the squared distance from the global model to the loss."""
+    extra: tuple[np.ndarray, np.ndarray] | None = None
+    """Rows and labels that join every batch."""
+
+
+class Job(NamedTuple):
+    """One client's samples for one round."""
+
+    client: int
+    rows: np.ndarray
+    """Its samples' rows in `Work.inputs`."""
+    labels: np.ndarray
+    usable: np.ndarray | None = None
+    """The positions in `rows` that it may draw from, if not all."""
+    steering: Steering | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.rows if self.usable is None else self.usable)
+
+
+@dataclass(frozen=True)
+class Work:
+    network: Network
+    weights: Weights
+    l2: float
+    inputs: Tensor
+    """Every sample that any client can hold, the poisoned ones included."""
+    jobs: list[Job]
+    identities: int
+    """One more than the highest client number of the run."""
+    seed: int
+    round: int
+    memory: dict[str, Any]
+    """Whatever the scheme keeps between rounds. The engine saves it."""
+
+
+class Sent(NamedTuple):
+    rows: Tensor  # [jobs, parameters]
+    buffers: Tensor | None = None  # [jobs, buffer values]
+
+
+class Training(Method):
+    kind = "training"
+    default_name = "local_sgd"
+    sends_gradients: ClassVar[bool] = False
+
+    def start(self, work: Work) -> None:
+        """Fill `work.memory` before the first round. `work.jobs` has every client."""
+
+    def send(self, work: Work) -> Sent:
+        raise NotImplementedError
+
+    def step(self, round: int) -> float:
+        """The factor by which the server adds the aggregate to the model."""
+        return 1.0
+
+    def batch_rows(self, samples: int) -> int:
+        """The size of one batch of a client with this many samples."""
+        raise NotImplementedError
+
+    def samples_per_round(self, samples: int) -> int:
+        """How many samples such a client passes through the model in a round."""
+        return self.batch_rows(samples)
+
+    def memory_values(self, network: Network, clients: int, samples: int) -> int:
+        """How many float32 values `memory` will hold."""
+        return 0

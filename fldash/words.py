@@ -1,0 +1,83 @@
+"""The plain words for every code that is stored, shared by the pages, the reports and the command line."""
+
+from typing import Any
+
+MISSING = "–"
+
+CONTROLS = {"undefended": "Undefended", "attack_free": "Attack-free"}
+ROLES = {"honest": "Honest", "unreliable": "Unreliable", "attacker": "Attacker"}
+
+METRICS = {
+    "accuracy": "Accuracy",
+    "attack_success": "Attack success",
+    "loss": "Loss",
+    "optimality_gap": "Optimality gap",
+    "message_variance": "Honest-message variance",
+    "tpr": "Attackers left out",
+    "fpr": "Honest left out",
+    "attacker_weight": "Attackers' share of the weight",
+}
+
+REASONS = {
+    "kept": "kept",
+    "clipped": "turned down, because its update was longer than the clip bound",
+    "per_value": "kept, with each of its numbers judged on its own",
+    "mixed": "blended with other updates before the rule saw it",
+    "invalid": "left out, because its update held values that are not numbers",
+    "round_skipped": "left out, because too few updates arrived and the round was skipped",
+    "no_samples": "left out, because it claimed no samples",
+    "no_weight": "left out, with a weight of zero",
+    "outside_cluster": "left out, outside the majority cluster",
+    "far_from_neighbors": "left out, because other updates had closer neighbors",
+    "far_from_center": "turned down, because it lay far from the center of the updates",
+}
+
+LABELS = {
+    # Steps of the funnel, which follow a count.
+    "in_cluster": "in the cluster",
+    "averaged_per_value": "averaged for each number",
+    # Scores and facts.
+    "krum_score": "Krum score",
+    "distance_to_aggregate": "distance from the combined update",
+    "f": "attackers assumed",
+}
+
+
+def label(code: str) -> str:
+    """The words for a code. One that a user's own method made up is shown with spaces."""
+    return LABELS.get(code) or code.replace("_", " ")
+
+
+def reason(code: str) -> str:
+    return REASONS.get(code) or label(code)
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def percent(rate: float | None) -> str:
+    return MISSING if rate is None or rate != rate else f"{rate:.1%}"
+
+
+def number(value: float | None) -> str:
+    if value is None or value != value:
+        return MISSING
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:
+    """Such as "4 × Backdoor, 2 × Sign flipping"."""
+    pairs = zip(experiment["attacks"], about["attacks"], strict=True)
+    mix = ", ".join(f"{settings['clients']} × {attack['title']}" for settings, attack in pairs) or "No attack"
+    return f"{mix} (silent)" if experiment["attack_free"] else mix

@@ -1,0 +1,6 @@
+"""The SQLite database of runs. It knows tables and transactions, and nothing of federated learning."""
+
+from storage.database import Database, StorageError
+from storage.runs import ACTIVE, RESUMABLE, NotOwner, Run
+
+__all__ = ["ACTIVE", "RESUMABLE", "Database", "NotOwner", "Run", "StorageError"]

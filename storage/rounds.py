@@ -1,0 +1,72 @@
+"""What a run records as it goes: metrics for each round, and evidence for each client in it."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Result, func, insert, select
+
+from storage.schema import METRICS, client_rounds, clients, rounds
+
+Columns = dict[str, Sequence[Any]]
+"""A table, column by column."""
+
+
+def _columns(result: Result[Any]) -> Columns:
+    names, rows = list(result.keys()), result.all()
+    return dict(zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True))
+
+
+def add(connection: Connection, run_id: int, round: int, values: dict[str, Any], per_client: Columns) -> None:
+    """Values must be Python's own: SQLite would store a NumPy integer as a blob."""
+    key = {"run_id": run_id, "round": round}
+    connection.execute(insert(rounds), key | values)
+    rows = [key | dict(zip(per_client, row, strict=True)) for row in zip(*per_client.values(), strict=True)]
+    if rows:
+        connection.execute(insert(client_rounds), rows)
+
+
+def metrics(connection: Connection, run_id: int, after: int = 0) -> Columns:
+    wanted = rounds.c["round", *METRICS, "seconds", "success_by_attack", "evidence"]
+    query = select(*wanted).where(rounds.c.run_id == run_id, rounds.c.round > after).order_by(rounds.c.round)
+    return _columns(connection.execute(query))
+
+
+def latest(connection: Connection, run_id: int) -> dict[str, Any] | None:
+    query = select(rounds).where(rounds.c.run_id == run_id).order_by(rounds.c.round.desc()).limit(1)
+    row = connection.execute(query).mappings().first()
+    return dict(row) if row else None
+
+
+def confusion(connection: Connection, run_id: int) -> tuple[int, list[list[int]]] | None:
+    """The last round that has one, with its matrix."""
+    query = select(rounds.c.round, rounds.c.confusion).where(rounds.c.run_id == run_id, rounds.c.confusion.is_not(None))
+    row = connection.execute(query.order_by(rounds.c.round.desc()).limit(1)).first()
+    return (row.round, row.confusion) if row else None
+
+
+def roster(connection: Connection, run_id: int) -> Columns:
+    wanted = [column for column in clients.c if column.name != "run_id"]
+    return _columns(connection.execute(select(*wanted).where(clients.c.run_id == run_id).order_by(clients.c.client)))
+
+
+def evidence(
+    connection: Connection,
+    run_id: int,
+    *,
+    in_rounds: Collection[int] | None = None,
+    client: int | None = None,
+    columns: Sequence[str] | None = None,
+) -> Columns:
+    table = client_rounds
+    wanted = table.c[*columns] if columns else [column for column in table.c if column.name != "run_id"]
+    query = select(*wanted).where(table.c.run_id == run_id).order_by(table.c.round, table.c.client)
+    if in_rounds is not None:
+        query = query.where(table.c.round.in_(in_rounds))
+    elif client is not None:
+        # Naming the rounds turns a scan of the whole run into one look-up a round.
+        query = query.where(table.c.round.in_(select(rounds.c.round).where(rounds.c.run_id == run_id)))
+    return _columns(connection.execute(query if client is None else query.where(table.c.client == client)))
+
+
+def stored_rounds(connection: Connection, run_id: int) -> int:
+    return connection.scalar(select(func.count()).where(rounds.c.run_id == run_id)) or 0

@@ -1,0 +1,147 @@
+"""The runs table, which is also the queue. Every change of status is one conditional statement."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from storage.schema import client_rounds, clients, rounds, runs
+
+ACTIVE = ("queued", "running")
+RESUMABLE = ("stopped", "interrupted", "failed")
+
+
+class NotOwner(Exception):
+    """The run was deleted, or taken from this process because it seemed dead."""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    name: str
+    notes: str
+    status: str
+    experiment: dict[str, Any]
+    about: dict[str, Any]
+    """Titles and class names, so that a run can be shown without the code that made it."""
+    fingerprint: str
+    is_control: bool
+    controls: dict[str, int]
+    """The ids of the runs it is compared with, by kind. Such a run may have been deleted since."""
+    rounds_total: int
+    rounds_done: int
+    seconds: float
+    threads: int
+    versions: dict[str, str]
+    owner: str | None
+    attempt: int
+    """Goes up whenever a process takes the run over, which may rewind its rounds."""
+    stop_requested: bool
+    final: dict[str, float | None]
+    model_sha256: str | None
+    notices: list[str]
+    error: str | None
+    error_details: str | None
+    created_at: float
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+
+def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
+    return [Run(**row) for row in connection.execute(select(runs).where(*conditions).order_by(runs.c.id)).mappings()]
+
+
+def get(connection: Connection, run_id: int) -> Run | None:
+    return next(iter(_where(connection, runs.c.id == run_id)), None) if 0 < run_id < 2**63 else None
+
+
+def every(connection: Connection) -> list[Run]:
+    return _where(connection)
+
+
+def with_fingerprint(connection: Connection, fingerprint: str) -> list[Run]:
+    return _where(connection, runs.c.fingerprint == fingerprint)
+
+
+def compared_with(connection: Connection, control_id: int) -> list[Run]:
+    """The runs that have this one as a control."""
+    entries = func.json_each(runs.c.controls).table_valued("value")
+    return _where(connection, select(entries).where(entries.c.value == control_id).exists())
+
+
+def owners(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(runs.c.owner).where(runs.c.status == "running")))
+
+
+def count(connection: Connection, statuses: Collection[str]) -> int:
+    return connection.scalar(select(func.count()).where(runs.c.status.in_(statuses))) or 0
+
+
+def add(connection: Connection, client_rows: list[dict[str, Any]], **values: Any) -> int:
+    """Queue a run."""
+    fresh = {"status": "queued", "rounds_done": 0, "seconds": 0, "attempt": 0, "stop_requested": False}
+    empty = {"controls": {}, "final": {}, "versions": {}, "notices": [], "created_at": time.time()}
+    run_id = connection.execute(insert(runs).values(fresh | empty | values).returning(runs.c.id)).scalar_one()
+    connection.execute(insert(clients), [row | {"run_id": run_id} for row in client_rows])
+    return run_id
+
+
+def change(connection: Connection, run_id: int, **values: Any) -> None:
+    """For what does not belong to the process that computes the run, such as its name."""
+    connection.execute(update(runs).where(runs.c.id == run_id).values(values))
+
+
+def claim(connection: Connection, owner: str, run_id: int | None = None) -> Run | None:
+    """Take the given run, or else the oldest, if it is queued."""
+    oldest = select(func.min(runs.c.id)).where(runs.c.status == "queued").scalar_subquery()
+    statement = update(runs).where(runs.c.id == (oldest if run_id is None else run_id), runs.c.status == "queued")
+    taken = statement.values(status="running", owner=owner, attempt=runs.c.attempt + 1).returning(runs)
+    row = connection.execute(taken).mappings().first()
+    return Run(**row) if row else None
+
+
+def report(connection: Connection, run: Run, **values: Any) -> bool:
+    """Write as the process that claimed `run`, and learn whether a stop was asked for.
+
+    Raises `NotOwner` if the claim no longer holds, which undoes the whole transaction.
+    """
+    held = (runs.c.id == run.id, runs.c.status == "running", runs.c.owner == run.owner, runs.c.attempt == run.attempt)
+    statement = update(runs).where(*held).values({"owner": run.owner} | values).returning(runs.c.stop_requested)
+    stop_requested = connection.scalar(statement)
+    if stop_requested is None:
+        raise NotOwner
+    return stop_requested
+
+
+def release(connection: Connection, run: Run, status: str, **values: Any) -> None:
+    report(connection, run, status=status, owner=None, stop_requested=False, **values)
+
+
+def interrupt(connection: Connection, dead_owners: Collection[str]) -> None:
+    statement = update(runs).where(runs.c.status == "running", runs.c.owner.in_(dead_owners))
+    connection.execute(statement.values(status="interrupted", owner=None, stop_requested=False))
+
+
+def request_stop(connection: Connection, run_id: int) -> None:
+    statement = update(runs).where(runs.c.id == run_id)
+    connection.execute(statement.where(runs.c.status == "queued").values(status="stopped"))
+    connection.execute(statement.where(runs.c.status == "running").values(stop_requested=True))
+
+
+def requeue(connection: Connection, run_id: int) -> bool:
+    statement = update(runs).where(runs.c.id == run_id, runs.c.status.in_(RESUMABLE))
+    return bool(connection.execute(statement.values(status="queued", error=None, error_details=None)).rowcount)
+
+
+def rewind(connection: Connection, run_id: int, round: int) -> None:
+    """Forget the rounds after this one, which are about to be computed again."""
+    for table in (rounds, client_rounds):
+        connection.execute(delete(table).where(table.c.run_id == run_id, table.c.round > round))
+
+
+def remove(connection: Connection, run_id: int) -> None:
+    connection.execute(delete(runs).where(runs.c.id == run_id))
