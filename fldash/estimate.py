@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from fldash import update_map
 from fldash.defenses import Defender, ServerContext
@@ -30,8 +31,17 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.thread_time() - started
 
 
-@torch.no_grad()
 def run_seconds(plan: Plan) -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.no_grad(), threadpool_limits(1):
+            return _run_seconds(plan)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _run_seconds(plan: Plan) -> float:
     experiment, data = plan.experiment, plan.data
     weights = plan.network.initial(stream(0, "estimate"))
     x = data.inputs(data.test_x[: 256 if isinstance(plan.network, DenseNetwork) else 32])

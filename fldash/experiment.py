@@ -33,7 +33,11 @@ class Experiment(Settings):
     seed: int = Field(0, ge=0, le=2**63 - 1, title="Seed", description="The same seed gives the same run.")
     rounds: int = Field(30, ge=1, le=limits.ROUNDS, title="Rounds", description="How often the clients send updates.")
     record_every: int = Field(
-        1, ge=1, le=limits.ROUNDS, title="Record every", description="Test and store only every nth round, and the last."
+        1,
+        ge=1,
+        le=limits.ROUNDS,
+        title="Record every",
+        description="Test and store only every nth round, and the last.",
     )
     clients: int = Field(20, ge=1, le=limits.CLIENTS, title="Clients", description="In all, the attackers included.")
     participation: float = Field(
@@ -68,7 +72,9 @@ class Experiment(Settings):
         found = [problem.under("defense") for problem in fit.problems(self.defense, self.per_round)]
         taken = sum(attack.clients for attack in self.attacks)
         if taken > self.clients:
-            message = f"The attacks take {taken} clients, and there are only {self.clients}. Lower this, or raise clients."
+            message = (
+                f"The attacks take {taken} clients, and there are only {self.clients}. Lower this, or raise clients."
+            )
             found.append(Problem(f"attacks.{len(self.attacks) - 1}.clients", message))
         if self.per_round > limits.CLIENTS_PER_ROUND:
             message = f"At most {limits.CLIENTS_PER_ROUND:,} clients can take part in a round, not {self.per_round:,}."

@@ -48,7 +48,9 @@ class Federation:
         """Prepare each attacker's job. Returns the raw samples that jobs index: the training set, then altered ones."""
         data, population = self.plan.data, self.plan.population
         raw, next_row = [data.train_x], len(data.train_x)
-        for attack, clients, spare in zip(self.experiment.attacks, population.members, population.spare_rows, strict=True):
+        for attack, clients, spare in zip(
+            self.experiment.attacks, population.members, population.spare_rows, strict=True
+        ):
             steering = attack.steering(Job(-1, spare, data.train_y[spare]), data)
             for rank, client in enumerate(clients.tolist()):
                 _, rows, labels, *_ = self._clean[client]
@@ -109,7 +111,9 @@ class Federation:
         if not len(clients):
             stand_in = torch.zeros_like(weights.params)
             return Arrivals(stand_in[None][:0], None, clients, attacking, stand_in)
-        jobs = [self._job(client, number, round) for client, number in zip(clients.tolist(), doing.tolist(), strict=True)]
+        jobs = [
+            self._job(client, number, round) for client, number in zip(clients.tolist(), doing.tolist(), strict=True)
+        ]
         sent = experiment.training.send(self._work(weights, jobs, round, state))
         rows, present = sent.rows[: len(clients)], np.ones(len(clients), dtype=bool)
 

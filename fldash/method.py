@@ -62,6 +62,7 @@ class Method(Settings):
     paper: ClassVar[str] = ""
     assumes: ClassVar[str] = ""
     default_name: ClassVar[str | None] = None
+    is_wrapper: ClassVar[bool] = False
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -75,6 +76,11 @@ class Method(Settings):
         """The methods that can stand where this class is asked for, by name."""
         found = {name: one for kind in _REGISTRY.values() for name, one in kind.items() if issubclass(one, cls)}
         return dict(sorted(found.items()))
+
+    @classmethod
+    def nestable(cls) -> dict[str, type[Self]]:
+        """Those that a form offers inside another method: all but the ones that hold their own kind."""
+        return {name: one for name, one in cls.registered().items() if not one.is_wrapper}
 
     @classmethod
     def paragraphs(cls) -> list[str]:

@@ -77,6 +77,8 @@ def populate(experiment: Experiment, data: Dataset) -> Population:
     if owners:
         parts = partition.split(labels, len(owners), stream(seed, "split"))
         # A split that gives everyone everything costs no memory for each client.
-        shards |= {c: shared if len(part) == len(shared) else shared[part] for c, part in zip(owners, parts, strict=True)}
+        shards |= {
+            c: shared if len(part) == len(shared) else shared[part] for c, part in zip(owners, parts, strict=True)
+        }
     everyone = [shards[holds_data_of.get(client, client)] for client in range(experiment.clients)]
     return Population(everyone, members, server_rows, spare_rows)

@@ -43,7 +43,9 @@ def preflight(experiment: Experiment) -> Plan:
         found.append(Problem("device", "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."))
     network = experiment.model.network(data.shape, data.classes)
     if network.size > limits.PARAMETERS:
-        message = f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}. Make its layers smaller."
+        message = (
+            f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}. Make its layers smaller."
+        )
         found.append(Problem("model", message))
     refuse(found)
 
@@ -61,7 +63,9 @@ def memory_needs(
     training, row = experiment.training, 4.0 * network.size
     sizes = [len(shard) for shard in population.shards]
     poisoned = sum(sizes[client] for clients in population.members for client in clients)
-    samples = len(data.train_y) * (2 if poisoned else 1) + 2 * poisoned + len(data.test_y) * (1 + len(experiment.attacks))
+    samples = (
+        len(data.train_y) * (2 if poisoned else 1) + 2 * poisoned + len(data.test_y) * (1 + len(experiment.attacks))
+    )
     batch = training.batch_rows(max(sizes))
     together = experiment.per_round if training.sends_gradients else 1
     remembered = sum(step.vectors_per_client() for step in recipe(experiment.defense)) * experiment.clients

@@ -81,3 +81,7 @@ def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:
     pairs = zip(experiment["attacks"], about["attacks"], strict=True)
     mix = ", ".join(f"{settings['clients']} × {attack['title']}" for settings, attack in pairs) or "No attack"
     return f"{mix} (silent)" if experiment["attack_free"] else mix
+
+
+def describe(experiment: dict[str, Any], about: dict[str, Any]) -> str:
+    return f"{about['data']} · {attack_mix(experiment, about)} · {about['defense']}"

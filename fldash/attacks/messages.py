@@ -51,7 +51,9 @@ class NonFinite(Attack):
     family = "invalid"
 
     value: Literal["nan", "inf", "-inf"] = Field("nan", title="Value", description="What is sent.")
-    coordinates: Literal["all", "one"] = Field("all", title="Where", description="In all of the update, or in one place.")
+    coordinates: Literal["all", "one"] = Field(
+        "all", title="Where", description="In all of the update, or in one place."
+    )
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         if self.coordinates == "all":

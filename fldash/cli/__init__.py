@@ -16,7 +16,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (dashboard.ui, run.run, manage.runs, manage.show, manage.stop, run.resume, manage.delete, catalog.methods):
+for command in (
+    dashboard.ui,
+    run.run,
+    manage.runs,
+    manage.show,
+    manage.stop,
+    run.resume,
+    manage.delete,
+    catalog.methods,
+):
     app.command()(command)
 
 

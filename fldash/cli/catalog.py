@@ -15,6 +15,8 @@ def methods(as_json: AsJson = False) -> None:
     table = Table("Kind", "Name", "Settings", box=None, pad_edge=False)
     for method in catalog.methods():
         parameters = catalog.parameters(method).values()
-        shown = (one.name if one.default is None or one.is_method else f"{one.name}={one.default}" for one in parameters)
+        shown = (
+            one.name if one.default is None or one.is_method else f"{one.name}={one.default}" for one in parameters
+        )
         table.add_row(method.kind, method.name, " ".join(shown))
     out.print(table)

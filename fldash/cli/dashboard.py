@@ -17,7 +17,9 @@ def app_path() -> Path:
     return packaged if packaged.exists() else package.parent / "app.py"
 
 
-def ui(port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 8501, or the next free one.")] = None) -> None:
+def ui(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 8501, or the next free one.")] = None,
+) -> None:
     """Serve the dashboard."""
     open_library()
     options = [f"--server.port={port}"] if port else []

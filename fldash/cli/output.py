@@ -41,7 +41,7 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
         return
     out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
     out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {words.plural(run.rounds_total, 'round')}")
-    out.print(f"{run.about['data']} | {words.attack_mix(run.experiment, run.about)} | {run.about['defense']}")
+    out.print(words.describe(run.experiment, run.about))
     compared = {"This run": run} | {words.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
     table = Table("", *compared, box=None, pad_edge=False)
     for key, title in words.METRICS.items():

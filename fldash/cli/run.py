@@ -31,7 +31,8 @@ def run(
     file: Annotated[Path | None, typer.Argument(help="An experiment file (TOML).")] = None,
     preset: Annotated[str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names())}.")] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4."),
     ] = None,
     threads: Annotated[int, typer.Option(min=1, max=limits.THREADS, help=THREADS_HELP)] = 1,
     controls: Annotated[bool, typer.Option("--controls", help="Also run it undefended and attack-free.")] = False,
@@ -89,7 +90,11 @@ def read_setting(text: str) -> tuple[str, Any]:
 def _download(source: "DataSource") -> None:
     with progress_bar(DownloadColumn()) as bar:
         task = bar.add_task("", visible=False)
-        source.fetch(lambda name, done, total: bar.update(task, description=name, completed=done, total=total or None, visible=True))
+        source.fetch(
+            lambda name, done, total: bar.update(
+                task, description=name, completed=done, total=total or None, visible=True
+            )
+        )
 
 
 @contextmanager

@@ -55,7 +55,9 @@ class TrimmedMean(AssumesAttackers):
     def warnings(self, rows: int) -> list[str]:
         if self._trim_by_share(rows) or (self.beta is None and self.planned_f(rows)):
             return []
-        return [f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average. Raise f or beta."]
+        return [
+            f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average. Raise f or beta."
+        ]
 
     def apply(self, round: Round) -> None:
         trim = self._trim_by_share(len(round))

@@ -62,7 +62,9 @@ class Defender:
             message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
             raise InputError(Problem("root_update", message))
         if self.context is not None and self.context.network.size != matrix.shape[1]:
-            message = f"The context's model has {self.context.network.size} parameters; the rows have {matrix.shape[1]}."
+            message = (
+                f"The context's model has {self.context.network.size} parameters; the rows have {matrix.shape[1]}."
+            )
             raise InputError(Problem("updates", message))
         if self.state.get("width", matrix.shape[1]) != matrix.shape[1] and any(self.state["stages"].values()):
             message = f"Earlier rounds had {self.state['width']} values a row, and this one has {matrix.shape[1]}."
@@ -145,7 +147,9 @@ def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[lis
     values = list(range(count)) if ids is None else ids.tolist() if hasattr(ids, "tolist") else list(ids)
     names = [str(value) for value in values]
     if len(names) != count or len(set(names)) != count:
-        raise InputError(Problem("ids", f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}."))
+        raise InputError(
+            Problem("ids", f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}.")
+        )
     keys = [(isinstance(value, str), value) for value in values]
     return names, np.array(sorted(range(count), key=keys.__getitem__), dtype=np.int64)
 

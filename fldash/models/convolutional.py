@@ -13,7 +13,9 @@ KERNEL = 5
 
 def _image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(shape) != 3:
-        raise InputError(Problem("model.name", "This model needs images, and the data is a table. Use mlp or logistic."))
+        raise InputError(
+            Problem("model.name", "This model needs images, and the data is a table. Use mlp or logistic.")
+        )
     return shape
 
 

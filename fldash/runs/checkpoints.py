@@ -58,7 +58,8 @@ def load(path: Path, device: torch.device) -> dict[str, Any]:
         raise DamagedCheckpoint from error
     # Copies are aligned as fresh tensors are. A misaligned one can take another path through a matrix product.
     return json.loads(
-        header["state"], object_hook=lambda item: tensors[item[TENSOR]].to(device, copy=True) if TENSOR in item else item
+        header["state"],
+        object_hook=lambda item: tensors[item[TENSOR]].to(device, copy=True) if TENSOR in item else item,
     )
 
 

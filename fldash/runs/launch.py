@@ -46,7 +46,9 @@ def versions(plan: Plan, threads: int) -> dict[str, str]:
 
 def fingerprint(plan: Plan, threads: int) -> str:
     """Equal for runs that give the same numbers."""
-    settings = {key: value for key, value in plan.experiment.to_dict().items() if key not in ("name", "notes", "device")}
+    settings = {
+        key: value for key, value in plan.experiment.to_dict().items() if key not in ("name", "notes", "device")
+    }
     return hashlib.sha256(json.dumps([settings, versions(plan, threads)], sort_keys=True).encode()).hexdigest()
 
 
@@ -104,7 +106,11 @@ def _control(connection: Connection, plan: Plan, threads: int) -> int:
     """Equal experiments are computed once."""
     for twin in runs.with_fingerprint(connection, fingerprint(plan, threads)):
         complete = twin.status in ("finished", "diverged")
-        if complete or (twin.is_active and not twin.stop_requested) or (twin.is_control and runs.requeue(connection, twin.id)):
+        if (
+            complete
+            or (twin.is_active and not twin.stop_requested)
+            or (twin.is_control and runs.requeue(connection, twin.id))
+        ):
             return twin.id
     return _add(connection, plan, threads, is_control=True)
 
@@ -150,7 +156,9 @@ def about(plan: Plan) -> dict[str, Any]:
     for attack, spare in zip(experiment.attacks, plan.population.spare_rows, strict=True):
         probe = attack.probe(data, spare)
         aim = {"is_targeted": probe is not None, "is_trigger": bool(probe and probe.is_trigger)}
-        attacks.append({"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.family} | aim)
+        attacks.append(
+            {"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.family} | aim
+        )
     return {
         "data": experiment.data.title,
         "split": experiment.data.partition.title,

@@ -48,7 +48,9 @@ def ensure_workers(library: Library, *, standby: bool = False) -> None:
         now = time.monotonic()
         # A worker takes a moment to lock its slot. One that died at once still counts for a while, so that a broken
         # installation is not started again at every refresh.
-        _started[:] = [one for one in _started if one[2].poll() is None or (one[2].returncode and now - one[0] < START_SECONDS)]
+        _started[:] = [
+            one for one in _started if one[2].poll() is None or (one[2].returncode and now - one[0] < START_SECONDS)
+        ]
         recent = sum(now - at < START_SECONDS for at, folder, _ in _started if folder == library.folder)
         held = sum(is_held(slot_path(library.folder, slot)) for slot in range(capacity()))
         for _ in range(wanted - max(held, recent)):

@@ -82,7 +82,9 @@ class _Runner:
             latest = rounds.latest(connection, run.id) or {}
             self.seconds = latest.get("seconds", 0.0)
             all_notices = list(dict.fromkeys(run.notices + notices))
-            runs.report(connection, run, final=rows.final_values(latest), notices=all_notices, **identity, **self._progress())
+            runs.report(
+                connection, run, final=rows.final_values(latest), notices=all_notices, **identity, **self._progress()
+            )
             for round, path in list(checkpoints.newest_first(self.folder)):
                 if round > self.simulation.round:
                     path.unlink()
@@ -96,18 +98,24 @@ class _Runner:
                 try:
                     return checkpoints.load(path, plan.device)
                 except checkpoints.DamagedCheckpoint:
-                    notices.append(f"The checkpoint of round {round} was damaged, so earlier rounds were computed again.")
+                    notices.append(
+                        f"The checkpoint of round {round} was damaged, so earlier rounds were computed again."
+                    )
         return None
 
     def _identity(self, plan: Plan, notices: list[str]) -> dict[str, Any]:
         """The versions and fingerprint to store, with a notice if they are not those that the run began with."""
         before, now = self.run.versions, versions(plan, self.run.threads)
-        changes = [f"{name} {before[name]} is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+        changes = [
+            f"{name} {before[name]} is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]
+        ]
         if changes and self.run.rounds_done:
             notices.append(f"The result may differ from that of an unbroken run: {'; '.join(changes)}.")
         if changes and self.simulation.round:
             return {"fingerprint": ""}  # made by two set-ups, it can stand in for no other run
-        return {"versions": now, "fingerprint": fingerprint(plan, self.run.threads)} if not self.simulation.round else {}
+        return (
+            {"versions": now, "fingerprint": fingerprint(plan, self.run.threads)} if not self.simulation.round else {}
+        )
 
     def _progress(self) -> dict[str, Any]:
         return {"rounds_done": self.simulation.round, "seconds": self.seconds}

@@ -46,7 +46,9 @@ def _drain(library: Library, ending: threading.Event) -> None:
                 if run:
                     compute(library, run, ending.is_set)
                 idle_since = time.monotonic()
-            elif str(os.getppid()) == os.environ.get("FLDASH_PARENT") and time.monotonic() - idle_since < STANDBY_SECONDS:
+            elif (
+                str(os.getppid()) == os.environ.get("FLDASH_PARENT") and time.monotonic() - idle_since < STANDBY_SECONDS
+            ):
                 time.sleep(POLL_SECONDS)
             else:
                 return
@@ -56,6 +58,8 @@ def main() -> None:
     ending = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: ending.set())
+    if hasattr(os, "nice"):
+        os.nice(10)  # workers fill every core, and the dashboard must still answer
     library = open_library()
     while slot := _take_slot(library):
         _drain(library, ending)

@@ -1,0 +1,20 @@
+"""The dashboard's entry point: `fldash ui`, or `streamlit run app.py`."""
+
+import streamlit as st
+
+from fldash.ui import server
+from fldash.ui.shell import frame
+
+
+def main() -> None:
+    pages = [
+        st.Page("pages/home.py", title="Home", icon=":material/home:", default=True),
+        st.Page("pages/new.py", title="New experiment", icon=":material/science:"),
+        st.Page("pages/live.py", title="Live run", icon=":material/monitoring:"),
+    ]
+    with frame():
+        st.navigation(pages, position="top").run()
+
+
+# With a callable, a link to any page works on a server that nobody has visited yet.
+app = st.App(main, routes=server.routes())

@@ -1,0 +1,132 @@
+"""A metric by round, for a run and its controls."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from fldash import words
+from fldash.charts.history import History, attack_names, thinned
+from fldash.charts.style import LINES, ROLE_COLORS, SERIES, Chart, Trace, round_axis, text, tint
+from storage import Run
+
+MOST_POINTS = 600
+MOST_BANDS = 40
+LABEL_PIXELS = 15
+LOG_METRICS = ("optimality_gap", "message_variance")
+HEADINGS = {
+    "accuracy": ("Does the model work?", "Accuracy on clean test samples; higher is better"),
+    "attack_success": ("Does the attack work?", "Attack success: targeted samples given the attacker's answer"),
+    "loss": ("How wrong is the model?", "Cross-entropy loss on clean test samples; lower is better"),
+    "optimality_gap": ("How far from the best possible model?", "Optimality gap on a log scale; lower is better"),
+    "message_variance": ("How much do honest clients disagree?", "Variance of their messages on a log scale"),
+    "attacker_weight": ("How much say do the attackers have?", "Their share of the total weight; lower is better"),
+}
+
+
+def is_rate(metric: str) -> bool:
+    return metric not in ("loss", *LOG_METRICS)
+
+
+def line(series: pd.Series, name: str, style: dict[str, Any], value_format: str = ".1%") -> Trace:
+    shown = series.loc[thinned(series.index, MOST_POINTS)]
+    return {
+        "type": "scatter",
+        "mode": "lines" if shown.count() > 1 else "markers",
+        "name": text(name),
+        "x": shown.index.tolist(),
+        "y": shown.tolist(),
+        "line": style,
+        "marker": {"color": style["color"]},
+        "connectgaps": True,
+        "hovertemplate": f"%{{y:{value_format}}}",
+    }
+
+
+def value_axis(metric: str) -> dict[str, Any]:
+    if is_rate(metric):
+        return {"range": [-0.03, 1.03], "tickformat": ".0%"}
+    return {"type": "log", "exponentformat": "power"} if metric in LOG_METRICS else {"rangemode": "tozero"}
+
+
+def attack_bands(run: Run) -> list[dict[str, Any]]:
+    """Shading for the rounds in which an attack is active."""
+    spans = []
+    for settings, attack in zip(run.experiment["attacks"], run.about["attacks"], strict=True):
+        active = range(settings["start"], min(settings.get("end", math.inf), run.rounds_total) + 1, settings["period"])
+        if active and attack["role"] == "attacker" and not run.experiment["attack_free"]:
+            one_by_one = settings["period"] > 1 and len(active) <= MOST_BANDS
+            spans += [(round, round) for round in active] if one_by_one else [(active[0], active[-1])]
+    merged: list[list[int]] = []
+    for first, last in sorted(spans):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1][1] = max(merged[-1][1], last)
+        else:
+            merged.append([first, last])
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
+    fill = tint(ROLE_COLORS["attacker"], 0.07)
+    return [band | {"x0": first - 0.5, "x1": last + 0.5, "fillcolor": fill} for first, last in merged]
+
+
+def end_labels(traces: list[Trace], metric: str, pixels: int) -> list[dict[str, Any]]:
+    """Each line's name at its end, pushed apart where lines end close together."""
+    position = math.log10 if metric in LOG_METRICS else float
+    ends, seen = [], [0.0, 1.0] if is_rate(metric) else [] if metric in LOG_METRICS else [0.0]
+    for trace in traces:
+        points = [
+            (x, position(y))
+            for x, y in zip(trace["x"], trace["y"], strict=True)
+            if y > 0 or (y == 0 and is_rate(metric))
+        ]
+        seen += [y for _, y in points]
+        ends += [(*points[-1], trace)] if points else []
+    if not ends:
+        return []
+    ends.sort(key=lambda end: end[1])
+    low, span = min(seen), (max(seen) - min(seen)) or 1
+    wanted = [(y - low) / span * pixels for _, y, _ in ends]
+    placed = list(wanted)
+    for index in range(1, len(placed)):
+        placed[index] = max(placed[index], placed[index - 1] + LABEL_PIXELS)
+    placed = [min(at, pixels - LABEL_PIXELS * (len(placed) - 1 - index)) for index, at in enumerate(placed)]
+    label = {"showarrow": False, "xanchor": "left", "xshift": 4}
+    return [
+        label | {"x": x, "y": y, "yshift": at - was, "text": trace["name"], "font": {"color": trace["line"]["color"]}}
+        for (x, y, trace), at, was in zip(ends, placed, wanted, strict=True)
+    ]
+
+
+def _by_round(run: Run, metric: str, traces: list[Trace], headings: tuple[str, str], height: int = 235) -> Chart:
+    bands = attack_bands(run)
+    layout = {
+        "xaxis": round_axis(0.5, run.rounds_total + 0.5),
+        "yaxis": value_axis(metric),
+        "shapes": bands,
+        "annotations": end_labels(traces, metric, height - 65),
+        "showlegend": False,
+        "hovermode": "x unified",
+        "margin": {"r": 15 + 6 * max(len(trace["name"]) for trace in traces)},
+    }
+    return Chart(headings[0], headings[1] + (". Shaded: under attack" if bands else ""), traces, layout, height)
+
+
+def curve(history: History, controls: dict[str, History], metric: str) -> Chart:
+    value_format = ".1%" if is_rate(metric) else ".3g"
+    traces = [
+        line(one.metrics[metric], words.CONTROLS[kind], LINES[kind], value_format) for kind, one in controls.items()
+    ]
+    traces.append(line(history.metrics[metric], "This run", LINES["run"], value_format))
+    return _by_round(history.run, metric, traces, HEADINGS[metric])
+
+
+def success_by_attack(history: History) -> Chart | None:
+    """For a mix with several targeted attacks, whose headline figure is only the highest."""
+    table = pd.DataFrame(history.metrics["success_by_attack"].tolist(), index=history.metrics.index, dtype=float)
+    if len(table.columns) < 2:
+        return None
+    names = attack_names(history.run)
+    traces = [
+        line(table[number], names[int(number)], {"color": SERIES[(index + 2) % len(SERIES)], "width": 2})
+        for index, number in enumerate(table)
+    ]
+    return _by_round(history.run, "attack_success", traces, ("Which attack works?", "Success of each targeted attack"))

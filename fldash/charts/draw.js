@@ -1,0 +1,30 @@
+// Draws one chart into `root`, for the dashboard and the report alike. The figure takes the page's text color.
+function drawChart(root, chart, onClient) {
+  if (!root.querySelector(".fl-plot")) {
+    root.innerHTML = '<p class="fl-chart-title"></p><p class="fl-chart-subtitle"></p><div class="fl-plot"></div>';
+    const created = root.querySelector(".fl-plot");
+    new ResizeObserver(() => created.data && created.offsetWidth && window.Plotly.Plots.resize(created)).observe(root);
+  }
+  const [title, subtitle, plot] = root.children;
+  title.textContent = chart.title;
+  subtitle.textContent = chart.subtitle;
+  subtitle.classList.toggle("fl-two-lines", chart.tall_subtitle);
+  plot.setAttribute("aria-label", `${chart.title}. ${chart.subtitle}`);
+  plot.style.height = `${chart.height}px`;
+
+  const color = getComputedStyle(root).color;
+  const drawn = color + chart.figure;
+  if (plot.drawn === drawn) return;
+  plot.drawn = drawn;
+  const { data, layout } = JSON.parse(chart.figure);
+  layout.font = { color, size: 12, family: getComputedStyle(root).fontFamily };
+  const buttons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
+  window.Plotly.react(plot, data, layout, { displaylogo: false, modeBarButtons: buttons, showTips: false });
+
+  plot.removeAllListeners("plotly_click");
+  plot.on("plotly_click", ({ points: [point] }) => {
+    // A trace's `meta` holds the client behind each of its points, or each row of a heatmap.
+    const client = point.data.meta?.[Array.isArray(point.pointIndex) ? point.pointIndex[0] : point.pointIndex];
+    if (client !== undefined && onClient) onClient(client);
+  });
+}

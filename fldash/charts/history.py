@@ -1,0 +1,112 @@
+"""One stored run as data frames. Each refresh reads only what is new."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fldash import words
+from fldash.runs import Library
+from storage import Run, rounds
+from storage.schema import METRICS
+
+GRID_COLUMNS = ("weight", "clip_factor", "cluster_label", "selected")
+FLOAT_COLUMNS = ("weight", "clip_factor", "update_norm", "score", "map_x", "map_y")
+
+
+class History:
+    def __init__(self, library: Library, run: Run) -> None:
+        self.library, self.run = library, run
+        self._forget()
+        self.refresh(run)
+
+    def _forget(self) -> None:
+        self.metrics = pd.DataFrame()
+        """One row for each recorded round, which is its index."""
+        self._grids: dict[int, np.ndarray] = {}
+
+    @property
+    def last_round(self) -> int:
+        return int(self.metrics.index[-1]) if len(self.metrics) else 0
+
+    def refresh(self, run: Run) -> None:
+        if run.attempt != self.run.attempt or run.rounds_done < self.last_round:
+            self._forget()  # a resumed run goes back to its checkpoint
+        self.run = run
+        if len(self.metrics) and run.rounds_done == self.last_round:
+            return
+        with self.library.database.read() as connection:
+            new = pd.DataFrame(rounds.metrics(connection, run.id, after=self.last_round))
+        new = new.astype(dict.fromkeys(METRICS, float) | {"round": int}).set_index("round")
+        if len(new) or not len(self.metrics):
+            self.metrics = pd.concat([self.metrics, new]) if len(self.metrics) else new
+
+    def has(self, metric: str) -> bool:
+        return bool(self.metrics[metric].notna().any())
+
+    def value(self, metric: str, round: int | None = None) -> float | None:
+        """At the last recorded round up to `round`."""
+        series = self.metrics[metric].loc[:round]
+        return None if series.empty or pd.isna(series.iloc[-1]) else float(series.iloc[-1])
+
+    def facts(self, round: int) -> dict[str, Any]:
+        """What the defense reported of a round as a whole."""
+        return self.metrics.at[round, "evidence"]
+
+    @cached_property
+    def roster(self) -> pd.DataFrame:
+        """One row for each client, whose number is the index. `group` names its true role or attack."""
+        with self.library.database.read() as connection:
+            roster = pd.DataFrame(rounds.roster(connection, self.run.id)).set_index("client")
+        roster["attack"] = roster["attack"].astype(float).fillna(-1).astype(int)
+        roster["group"] = np.array([*attack_names(self.run), words.ROLES["honest"]])[roster["attack"]]
+        return roster
+
+    def evidence(self, *, round: int | None = None, client: int | None = None) -> pd.DataFrame:
+        """One row for each client and round, with the client's name and true role."""
+        with self.library.database.read() as connection:
+            columns = rounds.evidence(connection, self.run.id, in_rounds=(round and [round]) or None, client=client)
+        frame = pd.DataFrame(columns).astype(dict.fromkeys(FLOAT_COLUMNS, float) | {"client": int, "selected": bool})
+        return frame.join(self.roster[["name", "role", "group"]], on="client")
+
+    def grids(self, wanted: Sequence[int]) -> dict[str, np.ndarray]:
+        """[clients, rounds] for each of `GRID_COLUMNS`; NaN where a client took no part."""
+        if missing := [round for round in wanted if round not in self._grids]:
+            with self.library.database.read() as connection:
+                read = rounds.evidence(
+                    connection, self.run.id, in_rounds=missing, columns=("round", "client", *GRID_COLUMNS)
+                )
+            fresh = np.full((len(missing), len(self.roster), len(GRID_COLUMNS)), np.nan, dtype=np.float32)
+            values = np.array([read[column] for column in GRID_COLUMNS], dtype=np.float32).T
+            fresh[np.searchsorted(missing, read["round"]), np.array(read["client"], dtype=int)] = values
+            self._grids |= dict(zip(missing, fresh, strict=True))
+        self._grids = {round: self._grids[round] for round in wanted}
+        return dict(zip(GRID_COLUMNS, np.array(list(self._grids.values()), dtype=float).T, strict=True))
+
+    def confusion(self) -> tuple[int, np.ndarray] | None:
+        with self.library.database.read() as connection:
+            found = rounds.confusion(connection, self.run.id)
+        return found and (found[0], np.array(found[1]))
+
+
+def attack_names(run: Run) -> list[str]:
+    """The attacks' titles, numbered where one comes twice."""
+    titles = [attack["title"] for attack in run.about["attacks"]]
+    return [
+        title if titles.count(title) == 1 else f"{title} {titles[: index + 1].count(title)}"
+        for index, title in enumerate(titles)
+    ]
+
+
+def thinned(recorded: Sequence[int], most: int) -> list[int]:
+    """At most about `most` of the rounds, the last included.
+
+    The stride is odd so that it seldom falls in step with an attack's period, and a power of three so that the rounds
+    shown stay the same as a run grows.
+    """
+    stride = 1
+    while len(recorded) > most * stride:
+        stride *= 3
+    return sorted({*map(int, recorded[::stride]), *map(int, recorded[-1:])})

@@ -1,0 +1,158 @@
+"""A run's result in words, always against its controls."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fldash import words
+from fldash.charts.history import History
+from fldash.words import percent
+
+SLIGHT_ACCURACY_LOSS = 0.03
+SLIGHT_SUCCESS = 0.05
+"""Differences up to these count as no harm."""
+
+Tone = Literal["good", "bad", "neutral"]
+
+
+class Outcome(NamedTuple):
+    tone: Tone
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    against: str
+    help: str
+
+
+def has_attackers(history: History) -> bool:
+    run = history.run
+    pairs = zip(run.experiment["attacks"], run.about["attacks"], strict=True)
+    active = any(attack["role"] == "attacker" and settings["start"] <= run.rounds_total for settings, attack in pairs)
+    return active and not run.experiment["attack_free"]
+
+
+def is_targeted(history: History) -> bool:
+    return any(attack["is_targeted"] for attack in history.run.about["attacks"])
+
+
+def _control_value(control: History, metric: str, round: int) -> str:
+    if control.run.status == "diverged" and control.last_round <= round:
+        return "diverged"
+    if not control.last_round:
+        return "waiting" if control.run.is_active else "not run"
+    behind = f" in round {control.last_round}" if control.last_round < round else ""
+    return percent(control.value(metric, round)) + behind
+
+
+def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
+    def against(metric: str) -> str:
+        values = (
+            f"{words.CONTROLS[kind]} {_control_value(one, metric, history.last_round)}"
+            for kind, one in controls.items()
+        )
+        return " · ".join(values) or "No controls to compare with"
+
+    def left_out(label: str, metric: str, help: str) -> Tile:
+        value = history.value(f"pooled_{metric}")
+        if value is not None:
+            note = "Over all rounds so far" if history.run.is_active else "Over all rounds"
+            undefended = controls["undefended"].value(f"pooled_{metric}") if "undefended" in controls else None
+            return Tile(
+                label,
+                percent(value),
+                note + ("" if undefended is None else f" · Undefended {percent(undefended)}"),
+                help,
+            )
+        if history.last_round and history.value("pooled_fpr") is None and history.value("pooled_tpr") is None:
+            return Tile(
+                label, words.MISSING, "No client is judged as a whole" + (" yet" if history.run.is_active else ""), help
+            )
+        return Tile(label, words.MISSING, "None has taken part", help)
+
+    return [
+        Tile(
+            "Accuracy",
+            percent(history.value("accuracy")),
+            against("accuracy"),
+            "The share of clean test samples that the model gets right.",
+        ),
+        Tile(
+            "Attack success",
+            percent(history.value("attack_success")),
+            against("attack_success") if is_targeted(history) else "No attack aims at one answer",
+            "The share of targeted test samples that get the answer that the attacker wants. Some do by plain error, "
+            "so compare it with the attack-free control.",
+        ),
+        left_out(
+            "Attackers left out", "tpr", "The share of attackers' updates that got no weight (true positive rate)."
+        ),
+        left_out(
+            "Honest left out",
+            "fpr",
+            "The share of honest updates that got no weight (false positive rate). Some defenses leave out many by design.",
+        ),
+    ]
+
+
+def harm(history: History, clean: History) -> float:
+    """The larger of accuracy loss and excess attack success, in multiples of what counts as slight."""
+    if history.run.status == "diverged":
+        return 1 / SLIGHT_ACCURACY_LOSS
+    lost = (clean.value("accuracy") or 0) - (history.value("accuracy") or 0)
+    excess = (history.value("attack_success") or 0) - (clean.value("attack_success") or 0)
+    return max(lost / SLIGHT_ACCURACY_LOSS, excess / SLIGHT_SUCCESS)
+
+
+def _figures(history: History, controls: dict[str, History]) -> str:
+    def clause(metric: str) -> str:
+        others = [
+            f"{percent(value)} {words.CONTROLS[kind].lower()}"
+            for kind, control in controls.items()
+            if control.last_round >= history.last_round
+            and (value := control.value(metric, history.last_round)) is not None
+        ]
+        return f"{words.METRICS[metric].lower()} is {percent(history.value(metric))}" + (
+            f" ({', '.join(others)})" if others else ""
+        )
+
+    return " and ".join(
+        clause(metric) for metric in ("attack_success", "accuracy") if history.value(metric) is not None
+    )
+
+
+def outcome(history: History, controls: dict[str, History]) -> Outcome:
+    run, figures = history.run, _figures(history, controls)
+    if run.status == "diverged":
+        return Outcome("bad", f"The run diverged in round {run.rounds_done}. {run.error}")
+    if not history.last_round:
+        return Outcome("neutral", "No round has been recorded yet.")
+    if run.status != "finished":
+        return Outcome("neutral", f"After {words.plural(history.last_round, 'round')}, {figures}.")
+    if not has_attackers(history):
+        return Outcome("neutral", f"With nobody attacking, {figures}.")
+
+    ended = {kind: one for kind, one in controls.items() if one.run.status in ("finished", "diverged")}
+    is_undefended = run.experiment["defense"]["name"] == "fedavg" and "undefended" not in run.controls
+    clean, undefended = ended.get("attack_free"), history if is_undefended else ended.get("undefended")
+    if clean is None or undefended is None or clean.run.status == "diverged":
+        waiting = any(one.run.is_active for one in controls.values())
+        caveat = (
+            "the controls are still running"
+            if waiting
+            else "without both controls, this does not show what the defense achieved"
+        )
+        return Outcome("neutral", f"At the end, {figures}; {caveat}.")
+    defense, suffered, threatened = run.about["defense"], harm(history, clean), harm(undefended, clean)
+    if threatened <= 1:
+        cost = f", except that {defense} did worse than no defense" if suffered > 1 else ""
+        return Outcome("neutral", f"The attack failed even undefended, so this run proves nothing{cost}: {figures}.")
+    if is_undefended:
+        return Outcome("bad", f"With no defense, the attack worked: {figures}.")
+    if suffered <= 1:
+        return Outcome("good", f"{defense} stopped the attack: {figures}.")
+    if suffered <= threatened / 2:
+        return Outcome("neutral", f"{defense} limited the harm but did not remove it: {figures}.")
+    return Outcome("bad", f"{defense} did not stop the attack: {figures}.")

@@ -1,0 +1,70 @@
+"""What buttons on several pages do."""
+
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from fldash import limits
+from fldash.runs import open_library, pool
+from fldash.ui.shell import errors_shown, plain
+from storage import Run
+
+if TYPE_CHECKING:
+    from fldash.experiment import Experiment
+
+
+def open_run(run_id: int) -> None:
+    st.switch_page("pages/live.py", query_params={"run": str(run_id)})
+
+
+def start(experiment: "Experiment", *, controls: bool = True) -> Run:
+    """Queue an experiment once, however often its button is clicked."""
+    from fldash.runs.launch import launch
+
+    library = open_library()
+    run = launch(library, experiment, controls=controls, unless_active=True)
+    pool.ensure_workers(library)
+    return run
+
+
+def resume(run_id: int) -> None:
+    library = open_library()
+    library.resume(run_id)
+    pool.ensure_workers(library)
+
+
+def set_draft(values: dict[str, Any]) -> None:
+    """Fill the New experiment form. Its widgets get new keys, or they would keep their old values."""
+    st.session_state.draft = values
+    st.session_state.draft_number = st.session_state.get("draft_number", 0) + 1
+
+
+def edit(values: dict[str, Any]) -> None:
+    set_draft(values)
+    st.switch_page("pages/new.py")
+
+
+def clone(run: Run) -> None:
+    edit(run.experiment | {"name": f"{run.name[: limits.NAME_LENGTH - 7]} (copy)"})
+
+
+@st.dialog("Rename")
+def rename_dialog(run: Run) -> None:
+    with st.form("rename", border=False), errors_shown():
+        name = st.text_input("Name", run.name, max_chars=limits.NAME_LENGTH)
+        notes = st.text_area("Notes", run.notes, max_chars=limits.NOTES_LENGTH)
+        if st.form_submit_button("Save", type="primary"):
+            open_library().rename(run.id, name, notes)
+            st.rerun()
+
+
+@st.dialog("Delete this run?")
+def delete_dialog(run: Run) -> None:
+    plain(run.name, "name")
+    st.write("Its rounds, its model and the controls that no other run uses are removed for good.")
+    with st.container(horizontal=True), errors_shown():
+        if st.button("Delete for good", type="primary"):
+            open_library().delete(run.id)
+            st.rerun()
+        if st.button("Keep it"):
+            st.rerun()

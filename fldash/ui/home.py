@@ -1,0 +1,123 @@
+"""Home: what can I do, and what have I run?"""
+
+from importlib import import_module
+
+import streamlit as st
+
+from fldash import words
+from fldash.presets import FEATURED, preset_values
+from fldash.runs import open_library, pool
+from fldash.ui import actions
+from fldash.ui.chart import preload
+from fldash.ui.shell import STATUS_BADGES, errors_shown, plain
+from storage import RESUMABLE, Run
+
+PAGE_SIZE = 10
+COLUMNS = (6, 2.2, 1.2, 1.4, 2.2)
+
+
+def show() -> None:
+    library = open_library()
+    pool.ensure_workers(library, standby=True)
+    st.title("See what a defense does against poisoned learning", anchor=False)
+    st.write(
+        "In federated learning many **clients** train one model without sharing their data, so a few can poison it "
+        "unseen. Each example below trains a real model on pictures of clothes, with and without a defense."
+    )
+    for index, (column, name) in enumerate(zip(st.columns(len(FEATURED)), FEATURED, strict=True)):
+        with column.container(border=True, height="stretch"):
+            _preset_card(name, first=index == 0)
+
+    active = any(run.is_active for run in library.every())
+    st.fragment(_runs, run_every=2 if active else None)(active)
+    if asked := st.session_state.pop("dialog", None):
+        dialog, run = asked
+        dialog(run)
+    # The page is drawn by now. Loading the engine while it is being read spares the first click the wait.
+    preload()
+    import_module("fldash.runs.launch")
+    import_module("fldash.ui.live")
+
+
+def _preset_card(name: str, *, first: bool) -> None:
+    values = preset_values(name)
+    kind = "primary" if first else "secondary"
+    clicked = st.button(values["name"], type=kind, icon=":material/play_arrow:", width="stretch")
+    plain(values["notes"], "body")
+    if clicked:
+        from fldash.experiment import Experiment
+
+        actions.open_run(actions.start(Experiment.preset(name)).id)
+
+
+def _runs(was_active: bool) -> None:
+    with errors_shown():
+        library = open_library()
+        stored = library.every()[::-1]
+        pool.ensure_workers(library)
+        if any(run.is_active for run in stored) != was_active:
+            st.rerun()
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.header("Your runs", anchor=False)
+            if not stored:
+                st.page_link("pages/new.py", label="Set up your own experiment", icon=":material/science:")
+            else:
+                with_controls = st.toggle(
+                    "Show controls", help="The undefended and attack-free runs made for comparison."
+                )
+                search = st.text_input(
+                    "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
+                )
+        if not stored:
+            st.info("Nothing has been run yet. Start with the green button above.")
+            return
+        terms = search.casefold().split()
+        found = [
+            run
+            for run in stored
+            if (with_controls or not run.is_control)
+            and all(
+                term in f"{run.name} {run.notes} {run.status} {words.describe(run.experiment, run.about)}".casefold()
+                for term in terms
+            )
+        ]
+        _table(found)
+
+
+def _table(found: list[Run]) -> None:
+    if not found:
+        st.info("No run matches. Change the search, or show the controls too.")
+        return
+    for column, heading in zip(st.columns(COLUMNS), ("Run", "Status", "Accuracy", "Attack success", ""), strict=True):
+        column.caption(heading)
+    rows, pages = st.container(), -(-len(found) // PAGE_SIZE)
+    page = st.pagination(pages) if pages > 1 else 1
+    for run in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]:
+        with rows.container(key=f"run-{run.id}"):
+            _row(run)
+
+
+def _row(run: Run) -> None:
+    name, status, accuracy, success, buttons = st.columns(COLUMNS, vertical_alignment="center", gap="small")
+    with name.container(gap=None):
+        plain(run.name, "name")
+        plain(f"Run {run.id} · {words.describe(run.experiment, run.about)}", "quiet")
+    status.markdown(f"{STATUS_BADGES[run.status]} {run.rounds_done:,} / {run.rounds_total:,}")
+    accuracy.text(words.percent(run.final.get("accuracy")))
+    success.text(words.percent(run.final.get("attack_success")))
+    with buttons.container(horizontal=True, horizontal_alignment="right"):
+        if st.button("Open", key=f"open-{run.id}"):
+            actions.open_run(run.id)
+        can = {"Stop": run.is_active, "Resume": run.status in RESUMABLE, "Clone": True, "Rename": True, "Delete": True}
+        choice = st.menu_button("More", [action for action, allowed in can.items() if allowed], key=f"more-{run.id}")
+    if choice == "Clone":
+        actions.clone(run)
+    elif choice == "Stop":
+        open_library().stop(run.id)
+    elif choice == "Resume":
+        actions.resume(run.id)
+    elif choice:
+        # Opened outside this fragment, whose next refresh would close it.
+        st.session_state.dialog = (actions.rename_dialog if choice == "Rename" else actions.delete_dialog, run)
+    if choice:
+        st.rerun()

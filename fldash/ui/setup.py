@@ -1,0 +1,222 @@
+"""New experiment: what do I want to test?"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from fldash import estimate, limits, words
+from fldash.attacks import Attack, Member
+from fldash.charts import previews
+from fldash.data import Dataset, DataSource
+from fldash.defenses import Defense
+from fldash.errors import InputError, Problem
+from fldash.experiment import Experiment, read_toml
+from fldash.models import Model
+from fldash.preflight import Plan, preflight
+from fldash.presets import FEATURED, preset_names, preset_values
+from fldash.rng import stream
+from fldash.runs import open_library, pool
+from fldash.runs.launch import control_experiments
+from fldash.training import Training
+from fldash.ui import actions
+from fldash.ui.chart import chart
+from fldash.ui.forms import Form
+from fldash.ui.shell import errors_shown, literal, plain
+
+SCHEDULE = ("start", "end", "period")
+NEW_ATTACK = {"name": "sign_flip", "clients": 2}
+
+
+def show() -> None:
+    pool.ensure_workers(open_library(), standby=True)
+    if "draft" not in st.session_state:
+        actions.set_draft(Experiment.preset(FEATURED[0], {"name": "My experiment", "notes": ""}).to_dict())
+    heading = st.container(horizontal=True, vertical_alignment="center")
+    with heading:
+        st.title("What do you want to test?", anchor=False)
+        _other_starting_points()
+    draft, form = st.session_state.draft, Form(st.session_state.draft_number)
+
+    summary = st.container(border=True, key="summary")
+    with summary:
+        name_place, cost_place, launch_place = st.columns((3, 4, 3.2), vertical_alignment="bottom")
+        with name_place:
+            values = form.fields(Experiment, ["name"], draft, "", "run")
+    data_column, attack_column, defense_column = st.columns(3, gap="large")
+    with data_column:
+        data_preview = _data_step(form, draft, values)
+    with attack_column:
+        st.header("2. Attack mix", anchor=False)
+        values["attacks"] = form.entries(draft["attacks"], "an attack", "attacks", partial(_attack, form), NEW_ATTACK)
+    with defense_column:
+        _defense_step(form, draft, values)
+
+    try:
+        plan = _plan(values)
+    except InputError as error:
+        for line in form.show(error.problems):
+            summary.error(literal(line), icon=":material/error:")
+        cost_place.write("It cannot be launched until the problems below are mended.")
+        launch_place.button("Launch", "launch", type="primary", disabled=True, width="stretch")
+        return
+    for warning in plan.warnings:
+        summary.warning(literal(warning), icon=":material/warning:")
+    with launch_place.container(horizontal=True, vertical_alignment="center"):
+        controls = st.toggle(
+            "Also run the controls",
+            True,
+            help="The same experiment with no defense, and with no attack. They show what the defense achieved.",
+        )
+        launched = st.button("Launch", "launch", type="primary", icon=":material/play_arrow:", width="stretch")
+    if launched:
+        actions.open_run(actions.start(plan.experiment, controls=controls).id)
+    heading.download_button(
+        "Save as file", plan.experiment.to_toml(), "experiment.toml", icon=":material/download:", on_click="ignore"
+    )
+    with data_preview:
+        _data_preview(plan)
+    with attack_column:
+        _attack_preview(plan)
+    cost_place.write(_cost(plan, controls))
+
+
+def _other_starting_points() -> None:
+    with st.popover("Start from", icon=":material/upload:"), errors_shown():
+        number = st.session_state.draft_number
+        title = lambda name: preset_values(name)["name"]  # noqa: E731
+        preset = st.selectbox("An example", preset_names(), None, format_func=title, key=f"preset-{number}", width=420)
+        file = st.file_uploader(
+            "An experiment file", "toml", key=f"upload-{number}", max_upload_size=limits.EXPERIMENT_FILE_MB
+        )
+        if preset or file:
+            experiment = (
+                Experiment.preset(preset) if preset else Experiment.parse(read_toml(file.getvalue() if file else b""))
+            )
+            actions.set_draft(experiment.to_dict())
+            st.rerun()
+
+
+def _data_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> DeltaGenerator:
+    st.header("1. Data", anchor=False)
+    source = form.choose(DataSource.nestable(), "Data set", draft["data"], "data", "data")
+    assert issubclass(source, DataSource)
+    st.caption(literal(f"{source.paragraphs()[0]} By {source.paper}; license: {source.license}."))
+    if not source.is_ready() and st.button("Download it", icon=":material/download:"):
+        bar = st.progress(0.0, "Connecting")
+        with errors_shown():
+            source.fetch(lambda name, done, total: _show_download(bar, name, done, total))
+            st.rerun()
+        bar.empty()
+    values |= form.fields(Experiment, ["clients", "rounds"], draft, "", "run")
+    # The split has one key for all data sets, so that it stays as chosen when the data set changes.
+    values["data"] = form.fields(DataSource, ["partition"], draft["data"], "data", "data")
+    preview = st.container()
+    with st.expander("More about the data"):
+        rest = [name for name in source.model_fields if name != "partition"]
+        values["data"] |= form.settings_of(source, rest, draft["data"], "data", "data")
+    return preview
+
+
+def _show_download(bar: DeltaGenerator, name: str, done: int, total: int) -> None:
+    bar.progress(done / total if total else 0.0, literal(f"{name}: {done / 1e6:.1f} MB"))
+
+
+def _attack(form: Form, index: int, first: dict[str, Any], key: str) -> dict[str, Any]:
+    path = f"attacks.{index}"
+    choice, count = st.columns((3, 2))
+    with choice:
+        attack = form.choose(Attack.registered(), "Attack", first, path, key)
+    with count:
+        values = form.fields(Attack, ["clients"], first, path, key)
+    st.caption(literal(attack.paragraphs()[0]))
+    with st.expander("Schedule and settings"):
+        values |= form.fields(Attack, SCHEDULE, first, path, key)
+        own = [name for name in attack.model_fields if name not in values]
+        return values | form.settings_of(attack, own, first, path, key)
+
+
+def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> None:
+    st.header("3. Defense", anchor=False)
+    offered = {
+        name: one
+        for name, one in Defense.registered().items()
+        if one.kind == "defense" or name == draft["defense"]["name"]
+    }
+    defense = form.choose(offered, "Defense", draft["defense"], "defense", "defense")
+    idea, *notes = defense.paragraphs()
+    plain(idea, "body")
+    st.caption(literal("\n".join(filter(None, [defense.assumes and f"It assumes: {defense.assumes}", *notes]))))
+    values["defense"] = {"name": defense.name}
+    if defense.model_fields:
+        with st.expander("Its settings", expanded="stages" in defense.model_fields):
+            values["defense"] = form.settings_of(
+                defense, list(defense.model_fields), draft["defense"], "defense", "defense"
+            )
+    with st.expander("Model and training"):
+        values["model"] = form.method(Model, "Model", draft["model"], "model", "model")
+        values["training"] = form.method(Training, "Training", draft["training"], "training", "training")
+    with st.expander("Seed, participation and more"):
+        values |= form.fields(
+            Experiment, [name for name in Experiment.model_fields if name not in values], draft, "", "run"
+        )
+
+
+def _plan(values: dict[str, Any]) -> Plan:
+    experiment = Experiment.parse(values)
+    if not experiment.data.is_ready():
+        message = f"{experiment.data.title} is not on this machine yet. Download it, or put its files into"
+        raise InputError(Problem("data", f"{message} {experiment.data.folder()}."))
+    return preflight(experiment)
+
+
+def _first_of_each_class(data: Dataset) -> list[int]:
+    return np.unique(data.train_y, return_index=True)[1].tolist()
+
+
+def _data_preview(plan: Plan) -> None:
+    data, shards = plan.data, plan.population.shards
+    if data.is_image:
+        strip = np.concatenate(data.train_x[_first_of_each_class(data)[:10]], axis=-1)
+        st.image(previews.picture(strip, data.peak, 840), width="stretch", alt="One sample of each class")
+    counts = [np.bincount(data.train_y[shard], minlength=data.classes) for shard in shards[: previews.MOST_CLIENTS]]
+    names = [name if name == str(label) else f"{name} ({label})" for label, name in enumerate(data.class_names)]
+    chart(previews.class_mix(np.array(counts), names, len(shards)), "class-mix")
+
+
+def _attack_preview(plan: Plan) -> None:
+    experiment, data = plan.experiment, plan.data
+    groups = [(attack.title.lower(), attack.role, attack.clients) for attack in experiment.attacks]
+    honest = experiment.clients - sum(attack.clients for attack in experiment.attacks)
+    chart(previews.population([*groups, ("honest", "honest", honest)]), "population")
+    rows = _first_of_each_class(data)
+    x, y = data.train_x[rows], data.train_y[rows]
+    for attack in experiment.attacks if data.is_image else ():
+        poisoned, labels = attack.poison(x, y, Member(0, data, stream(0, "preview")))
+        altered = (poisoned != x).reshape(len(x), -1).any(axis=1)
+        shown = int(np.argmax(altered.astype(int) + (labels != y)))
+        if altered[shown] or labels[shown] != y[shown]:
+            pictures = [previews.picture(one[shown], data.peak) for one in (x, poisoned)]
+            names = [data.class_names[one[shown]] for one in (y, labels)]
+            with st.container(horizontal=True):
+                for picture, teacher, name in zip(pictures, ("Honest", attack.title), names, strict=True):
+                    st.image(picture, literal(f"{teacher}: “{name}”"), width=140)
+
+
+@st.cache_data(max_entries=64, show_spinner=False)
+def _seconds(settings: dict[str, Any], _plan: Plan) -> float:
+    return estimate.run_seconds(_plan)
+
+
+def _cost(plan: Plan, controls: bool) -> str:
+    seconds = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
+    runs = 1 + controls * (len(control_experiments(plan)) - (plan.experiment.defense.name == "fedavg"))
+    in_all = (
+        f", {words.duration(seconds * -(-runs // pool.capacity()))} with its controls" if runs > pool.capacity() else ""
+    )
+    where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
+    return (
+        f"About **{words.duration(seconds)}**{in_all}{where}, and **{plan.memory_bytes / 1e9:.1f} GB** of memory a run."
+    )

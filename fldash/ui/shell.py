@@ -1,0 +1,52 @@
+"""What every page has around it, and ways to show users' text as text."""
+
+import html
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import streamlit as st
+
+from fldash.errors import InputError
+from storage import StorageError
+
+STATUS_BADGES = {
+    "queued": ":gray-badge[:material/schedule: Queued]",
+    "running": ":blue-badge[:material/play_arrow: Running]",
+    "finished": ":green-badge[:material/check: Finished]",
+    "stopped": ":gray-badge[:material/pause: Stopped]",
+    "interrupted": ":orange-badge[:material/power_off: Interrupted]",
+    "diverged": ":orange-badge[:material/warning: Diverged]",
+    "failed": ":red-badge[:material/error: Failed]",
+}
+
+
+def literal(text: object) -> str:
+    """For anything that Streamlit reads as Markdown, where an image link would be fetched."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", str(text)).replace("\n", "  \n")
+
+
+def plain(text: str, style: str, tag: str = "p") -> None:
+    """Text in one of the style sheet's classes. Unlike Markdown, this does not even turn an address into a link."""
+    st.html(f'<{tag} class="fl-{style}">{html.escape(text)}</{tag}>')
+
+
+@contextmanager
+def errors_shown() -> Iterator[None]:
+    """Fragments, dialogs and callbacks run on their own, so each needs this too."""
+    try:
+        yield
+    except (InputError, StorageError) as error:
+        st.error(literal(error), icon=":material/error:")
+
+
+@contextmanager
+def frame() -> Iterator[None]:
+    # Streamlit fetches a Material or emoji page icon from the internet, so the icon is a file.
+    here = Path(__file__).parent
+    st.set_page_config(page_title="fldash", page_icon=str(here / "icon.svg"), layout="wide")
+    st.logo(str(here / "icon.svg"))
+    st.html(here / "style.css")
+    with errors_shown():
+        yield

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+
+from tests.browser.driver import Visitor, launch_chromium, serve
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        try:
+            chromium = launch_chromium(playwright)
+        except Error as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"No Chromium; run `make browser`. {error}")
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One real server with its real workers, for the tests that need not end it."""
+    with serve(tmp_path_factory.mktemp("served") / "home") as running:
+        yield running
+
+
+@pytest.fixture
+def served(server, monkeypatch):
+    """The library behind `server`."""
+    from fldash.runs import open_library
+
+    monkeypatch.setenv("FLDASH_HOME", str(server.home))
+    return open_library()
+
+
+@pytest.fixture
+def page(browser, server):
+    """A tab in which any outside request, script error or Python exception fails the test."""
+    with Visitor(browser, server.url) as visitor:
+        yield visitor.page
+        visitor.assert_clean()

@@ -1,0 +1,128 @@
+import re
+
+import numpy as np
+from playwright.sync_api import expect
+
+from fldash import Experiment
+from tests.browser.driver import choose, plot, settle, traces, type_into
+from tests.helpers import HOSTILE_NAME, small, sql, stored, wait_for
+
+ACCURACY = "Does the model work"
+
+
+def run_id(page):
+    page.wait_for_url(re.compile(r"/live\?run=\d+"))
+    return int(page.url.rsplit("=", 1)[1])
+
+
+def rounds_drawn(page):
+    return len(traces(page, ACCURACY)[-1]["x"])
+
+
+def test_one_click_shows_flame_stopping_the_backdoor(page, served):
+    page.goto("/")
+    page.get_by_role("button", name="Watch FLAME stop a backdoor").dblclick()
+    launched = run_id(page)
+    expect(page.get_by_text("FLAME stopped the attack")).to_be_visible(timeout=150_000)
+    ends = {trace["name"]: trace["y"][-1] for trace in traces(page, "Does the attack work")}
+    assert ends["Undefended"] > 0.9
+    assert max(ends["This run"], ends["Attack-free"]) < 0.05
+    assert [run.id for run in served.every() if run.name == "Watch FLAME stop a backdoor"] == [launched]
+
+
+def test_a_mixed_attack_from_the_form_is_watched_live(page, served):
+    page.goto("/new")
+    type_into(page, "Rounds", 2000)
+    page.get_by_role("button", name="Add an attack").click()
+    second = page.locator('[class*="-attacks-1"]').first
+    choose(second, "Attack", "Added noise")
+    type_into(second, "Clients", 17)
+    expect(page.get_by_text("The attacks take 21 clients").first).to_be_visible()
+    expect(page.get_by_role("button", name="Launch")).to_be_disabled()
+    type_into(second, "Clients", 3)
+    page.get_by_text("Also run the controls").click()
+    settle(page)
+    page.get_by_role("button", name="Launch").click()
+    run = served.get(run_id(page))
+    assert [(attack["name"], attack["clients"]) for attack in run.experiment["attacks"]] == [
+        ("backdoor", 4),
+        ("additive_noise", 3),
+    ]
+    assert run.controls == {}
+
+    first = rounds_drawn(page)
+    wait_for(lambda: rounds_drawn(page) > first)
+    area = plot(page, ACCURACY).locator(".nsewdrag")
+    area.drag_to(area, source_position={"x": 20, "y": 20}, target_position={"x": 200, "y": 100}, steps=4, force=True)
+
+    def shown_range():
+        return plot(page, ACCURACY).evaluate("plot => plot._fullLayout.xaxis.range")
+
+    wait_for(lambda: shown_range()[1] < 1500)
+    zoomed, before = shown_range(), rounds_drawn(page)
+    wait_for(lambda: rounds_drawn(page) > before + 3)
+    assert shown_range() == zoomed
+
+    page.reload()
+    assert rounds_drawn(page) > before
+    assert served.get(run.id).status == "running"
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_text("This run was stopped")).to_be_visible()
+    done = served.get(run.id).rounds_done
+    wait_for(lambda: traces(page, "Who moved with")[0]["x"][-1] == done)
+    for title, column in [
+        ("Who was listened to", "weight / sum(weight) OVER (PARTITION BY round)"),
+        ("Who was turned down", "clip_factor"),
+        ("Who moved with", "cluster_label"),
+    ]:
+        rows = sql(served.folder, f"SELECT client, round, {column} FROM client_rounds WHERE run_id = ?", run.id)
+        held, (drawn,) = {row[:2]: row[2] for row in rows}, traces(page, title)
+        assert sorted(drawn["meta"]) == list(range(20))
+        np.testing.assert_allclose(drawn["z"], [[held[c, r] for r in drawn["x"]] for c in drawn["meta"]], atol=1e-6)
+
+    page.get_by_role("button", name="Resume").click()
+    wait_for(lambda: served.get(run.id).rounds_done > done)
+    served.delete(run.id)
+    expect(page.get_by_text("There is no such run")).to_be_visible()
+
+
+def test_a_file_is_uploaded_and_saved_again(page, tmp_path):
+    experiment = small(
+        name="From a file", defense={"name": "multi_krum", "f": 1}, attacks=[{"name": "label_flip", "sources": [1, 2]}]
+    )
+    page.goto("/new")
+    page.get_by_role("button", name="Start from").click()
+    for content, seen in [("round = 3", "Did you mean 'rounds'"), (experiment.to_toml(), "Label flipping: ")]:
+        file = {"name": "a.toml", "mimeType": "text/plain", "buffer": content.encode()}
+        page.locator("input[type=file]").set_input_files(file)
+        expect(page.get_by_text(seen)).to_be_visible()
+    settle(page)
+    page.keyboard.press("Escape")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save as file").click()
+    download.value.save_as(tmp_path / "saved.toml")
+    assert Experiment.load(tmp_path / "saved.toml").to_dict() == experiment.to_dict()
+
+
+def test_home_renames_clones_and_deletes(page, served):
+    run = stored(served, small(name="Needle", seed=41))
+    page.goto("/")
+    type_into(page, "Search", "needle")
+
+    def pick(action):
+        page.locator(f".st-key-run-{run.id}").get_by_role("button", name="More").click()
+        page.get_by_role("menuitem", name=action).click()
+
+    pick("Rename")
+    page.get_by_role("dialog").get_by_label("Name", exact=True).fill(f"Needle {HOSTILE_NAME}")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text(f"Needle {HOSTILE_NAME}", exact=True)).to_be_visible()
+    settle(page)
+    pick("Clone")
+    expect(page.get_by_label("Name", exact=True)).to_have_value(f"Needle {HOSTILE_NAME} (copy)")
+    page.goto("/")
+    type_into(page, "Search", "needle")
+    pick("Delete")
+    assert served.find(run.id)
+    page.get_by_role("button", name="Delete for good").click()
+    wait_for(lambda: served.find(run.id) is None)

@@ -1,0 +1,43 @@
+import os
+
+# Before NumPy and torch load: two test processes with a thread pool each would fight over the cores.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from fldash.runs import open_library
+from tests.helpers import end_workers
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test touches the user's own runs."""
+    folder = tmp_path / "home"
+    monkeypatch.setenv("FLDASH_HOME", str(folder))
+    yield folder
+    if (folder / "worker.log").exists():
+        end_workers(folder)
+
+
+@pytest.fixture
+def library():
+    return open_library()
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process, which spares each call the import of torch."""
+    from fldash.cli import main
+    from tests.helpers import Completed
+
+    def call(*arguments):
+        monkeypatch.setattr("sys.argv", ["fldash", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Completed(ended.value.code or 0, *capsys.readouterr())
+
+    return call
