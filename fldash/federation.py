@@ -57,7 +57,7 @@ class Federation:
                 rng = stream(self.experiment.seed, "poison", client=int(clients[attack.data_owner(rank)]))
                 clean = data.train_x[rows]
                 x, labels = attack.poison(clean, labels, Member(rank, data, rng))
-                altered = [] if x is clean else np.flatnonzero((x != clean).reshape(len(x), -1).any(1))
+                altered = rows[:0] if x is clean else np.flatnonzero((x != clean).reshape(len(x), -1).any(1))
                 if len(altered):
                     rows = rows.copy()
                     rows[altered] = next_row + np.arange(len(altered))

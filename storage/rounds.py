@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Result, func, insert, select
+from sqlalchemy import Connection, Result, insert, select
 
 from storage.schema import METRICS, client_rounds, clients, rounds
 
@@ -66,7 +66,3 @@ def evidence(
         # Naming the rounds turns a scan of the whole run into one look-up a round.
         query = query.where(table.c.round.in_(select(rounds.c.round).where(rounds.c.run_id == run_id)))
     return _columns(connection.execute(query if client is None else query.where(table.c.client == client)))
-
-
-def stored_rounds(connection: Connection, run_id: int) -> int:
-    return connection.scalar(select(func.count()).where(rounds.c.run_id == run_id)) or 0

@@ -158,7 +158,8 @@ def test_the_map_keeps_distances_and_does_not_jump():
 
 def test_the_python_calls_need_no_database_and_no_dashboard(home):
     script = (
-        "import sys, fldash; next(fldash.simulate(fldash.Experiment(clients=2))); fldash.make_defense('median')([[1.0]]);"
+        "import sys, fldash; next(fldash.simulate(fldash.Experiment(clients=2)));"
+        "fldash.make_defense('median')([[1.0]]);"
         "print([name for name in ('streamlit', 'sqlalchemy') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

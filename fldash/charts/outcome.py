@@ -92,7 +92,7 @@ def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
         left_out(
             "Honest left out",
             "fpr",
-            "The share of honest updates that got no weight (false positive rate). Some defenses leave out many by design.",
+            "The share of honest updates that got no weight (false positive rate). Some rules leave out many.",
         ),
     ]
 

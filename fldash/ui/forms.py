@@ -1,6 +1,6 @@
 """Forms generated from the methods' schemas. They collect plain values, and leave all checking to the experiment."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -62,7 +62,7 @@ class Form:
         return found
 
     def choose(
-        self, options: dict[str, type[Method]], title: str, values: dict[str, Any], path: str, key: str
+        self, options: Mapping[str, type[Method]], title: str, values: dict[str, Any], path: str, key: str
     ) -> type[Method]:
         names = sorted(options, key=lambda name: options[name].title.casefold())
         name = st.selectbox(

@@ -41,8 +41,9 @@ def show() -> None:
 
 def _preset_card(name: str, *, first: bool) -> None:
     values = preset_values(name)
-    kind = "primary" if first else "secondary"
-    clicked = st.button(values["name"], type=kind, icon=":material/play_arrow:", width="stretch")
+    clicked = st.button(
+        values["name"], type="primary" if first else "secondary", icon=":material/play_arrow:", width="stretch"
+    )
     plain(values["notes"], "body")
     if clicked:
         from fldash.experiment import Experiment

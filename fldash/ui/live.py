@@ -15,8 +15,8 @@ from storage import RESUMABLE, Run
 REFRESH_SECONDS = 1
 KEPT_HISTORIES = 12
 WHAT_NEXT = {
-    "stopped": "This run was stopped. Resume takes it on from where it was.",
-    "interrupted": "The process that computed this run ended unexpectedly. Resume takes it on from its last checkpoint.",
+    "stopped": "This run was stopped. Resume goes on from where it was.",
+    "interrupted": "The process that computed this run ended unexpectedly. Resume goes on from its last checkpoint.",
     "diverged": "The charts show the rounds up to then. Clone it to try a lower learning rate or a defense.",
 }
 
