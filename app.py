@@ -11,10 +11,11 @@ def main() -> None:
         st.Page("pages/home.py", title="Home", icon=":material/home:", default=True),
         st.Page("pages/new.py", title="New experiment", icon=":material/science:"),
         st.Page("pages/live.py", title="Live run", icon=":material/monitoring:"),
+        st.Page("pages/methods.py", title="Methods", icon=":material/menu_book:"),
     ]
     with frame():
         st.navigation(pages, position="top").run()
 
 
 # With a callable, a link to any page works on a server that nobody has visited yet.
-app = st.App(main, routes=server.routes())
+app = st.App(main, lifespan=server.lifespan, routes=server.routes())

@@ -46,7 +46,7 @@ def _run_seconds(plan: Plan) -> float:
     weights = plan.network.initial(stream(0, "estimate"))
     x = data.inputs(data.test_x[: 256 if isinstance(plan.network, DenseNetwork) else 32])
     per_test_sample = _seconds(lambda: plan.network.logits(weights, x)) / len(x)
-    targeted = sum(attack.family == "targeted" for attack in experiment.attacks)
+    targeted = sum(attack.true_type() == "targeted" for attack in experiment.attacks)
     tried_out = max(step.validation_samples() for step in recipe(experiment.defense)) * experiment.per_round
     defense, evidence = _server_seconds(plan)
     each_round = ROUND_OVERHEAD + _training_seconds(plan, weights) + defense + tried_out * per_test_sample
@@ -86,7 +86,7 @@ def _probe_server(plan: Plan, rows: int, width: int) -> tuple[float, float]:
     updates = torch.randn(rows, width, generator=generator) + torch.randn(width, generator=generator)
     samples = len(plan.population.server_rows)
     context = ServerContext(DenseNetwork([width - 1, 1]), torch.zeros(samples, width - 1), torch.zeros(samples))
-    defend = Defender(plan.experiment.defense, context=context, population=plan.experiment.clients)
+    defend = Defender(plan.experiment.rule, context=context, sampling=(rows, rows))
     if any(step.needs_identities for step in recipe(plan.experiment.defense)):
         for _ in range(WARM_UP_CALLS):
             defend(updates, root_update=updates[0])

@@ -64,12 +64,19 @@ class Experiment(Settings):
         return max(1, int(self.participation * self.clients + 0.5))
 
     @property
+    def rule(self) -> Defense:
+        """What the server runs: the defense, unless the training scheme brings its own."""
+        return self.training.rule() or self.defense
+
+    @property
     def attackers(self) -> int:
         return sum(attack.clients for attack in self.attacks if attack.role == "attacker")
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         found = [problem.under("defense") for problem in fit.problems(self.defense, self.per_round)]
+        if self.training.rule() and self.defense.name != "fedavg":
+            found.append(Problem("defense", f"{self.training.title} is its own defense. Leave this at fedavg."))
         taken = sum(attack.clients for attack in self.attacks)
         if taken > self.clients:
             message = (

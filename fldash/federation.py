@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fldash.attacks import Member, Turn
 from fldash.defenses.base import recipe
-from fldash.defenses.geometry import row_norms
+from fldash.defenses.geometry import beside, clip_factors, row_norms
 from fldash.models import Weights
 from fldash.preflight import Plan
 from fldash.rng import stream
@@ -40,6 +40,7 @@ class Federation:
         self._poisoned: dict[int, Job] = {}
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
+        self._client_bound = min(filter(None, (s.client_bound() for s in recipe(self.experiment.rule))), default=None)
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: max(step.root_samples() for step in recipe(self.experiment.defense))]
         self._root = [Job(self.experiment.clients, root, data.train_y[root])] if len(root) else []
@@ -83,10 +84,12 @@ class Federation:
     def start(self, weights: Weights, state: dict[str, Any]) -> None:
         self.experiment.training.start(self._work(weights, self._clean, 0, state))
 
-    def honest_rows(self) -> np.ndarray:
-        """The training rows of all clients that never attack; a row that several hold comes as often."""
-        honest = np.flatnonzero(~self._is_attacker[self.attack_of])
-        return np.concatenate([np.empty(0, dtype=np.int64), *(self._clean[client].rows for client in honest)])
+    def honest_counts(self) -> np.ndarray:
+        """For each training row, how many clients that never attack hold it."""
+        counts = np.zeros(len(self.plan.data.train_y))
+        for client in np.flatnonzero(~self._is_attacker[self.attack_of]):
+            counts[self._clean[client].rows] += 1
+        return counts
 
     def participants(self, round: int) -> np.ndarray:
         experiment = self.experiment
@@ -116,6 +119,9 @@ class Federation:
         ]
         sent = experiment.training.send(self._work(weights, jobs, round, state))
         rows, present = sent.rows[: len(clients)], np.ones(len(clients), dtype=bool)
+        if self._client_bound:
+            factors = np.where(attacking, 1, clip_factors(row_norms(rows), self._client_bound))
+            rows *= beside(factors[:, None], rows)
 
         # Faults come first, so that attackers see the honest rows that will really arrive.
         for number in sorted(set(doing.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
@@ -126,12 +132,12 @@ class Federation:
                 seed=experiment.seed,
                 clients=clients[slots].tolist(),
                 params=weights.params,
+                direction=1 if experiment.training.step(round) > 0 else -1,
                 network=self.plan.network,
                 honest=partial(rows.__getitem__, honest if len(honest) else slots),
                 attackers=int(attacking.sum()),
                 weight_share=experiment.server_lr * self._weight_share(clients, slots, present),
                 memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
-                rng=partial(stream, experiment.seed, "attack", round),
                 absent=np.zeros(len(slots), dtype=bool),
             )
             rows[slots] = experiment.attacks[number].forge(rows[slots], turn)

@@ -5,7 +5,9 @@ A method is one frozen class. Its fields, bounds and docstring drive the form, t
 
 from collections import defaultdict
 from collections.abc import Mapping
+from importlib import import_module
 from inspect import cleandoc
+from pkgutil import iter_modules
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
@@ -83,6 +85,11 @@ class Method(Settings):
         return {name: one for name, one in cls.registered().items() if not one.is_wrapper}
 
     @classmethod
+    def own_fields(cls) -> list[str]:
+        """The settings that it has inside another method too."""
+        return list(cls.model_fields)
+
+    @classmethod
     def paragraphs(cls) -> list[str]:
         """The docstring as plain paragraphs: first how the method works, then what else to know."""
         return [" ".join(part.split()) for part in cleandoc(cls.__doc__ or cls.title).split("\n\n")]
@@ -109,6 +116,12 @@ class Method(Settings):
     @model_serializer(mode="wrap")
     def _with_name(self, handler: Any) -> dict[str, Any]:
         return {"name": self.name, **handler(self)}
+
+
+def register_all(package: str) -> None:
+    """Import a package's modules, so that adding a method touches its own file alone."""
+    for module in iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{module.name}")
 
 
 def _problems(error: ValidationError) -> list[Problem]:

@@ -73,3 +73,8 @@ def detection(verdict: Verdict, attacking: np.ndarray, totals: dict[str, Any]) -
 def attacker_weight(verdict: Verdict, attacking: np.ndarray) -> float | None:
     """The attackers' share of the total weight."""
     return rate(verdict.weights[attacking].sum(), verdict.weights.sum()) if attacking.any() else None
+
+
+def variance(messages: Tensor) -> float | None:
+    """The mean squared distance of the messages from their mean."""
+    return float(messages.double().var(0, correction=0).sum()) if len(messages) else None

@@ -59,7 +59,7 @@ def populate(experiment: Experiment, data: Dataset) -> Population:
     for attack, clients in zip(attacks, members, strict=True):
         own = attack.own_samples(labels)
         for rank, client in enumerate(clients.tolist()):
-            if own is not None:
+            if own is not None and len(own):
                 shards[client] = shared[own]
             elif attack.data_owner(rank) != rank:
                 holds_data_of[client] = int(clients[attack.data_owner(rank)])

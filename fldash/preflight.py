@@ -42,6 +42,7 @@ def preflight(experiment: Experiment) -> Plan:
     if experiment.device == "cuda" and not torch.cuda.is_available():
         found.append(Problem("device", "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."))
     network = experiment.model.network(data.shape, data.classes)
+    found += [problem.under("training") for problem in experiment.training.problems(network)]
     if network.size > limits.PARAMETERS:
         message = (
             f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}. Make its layers smaller."

@@ -15,6 +15,7 @@ from fldash.defenses.geometry import norm
 from fldash.experiment import Experiment
 from fldash.federation import Arrivals, Federation
 from fldash.models import Weights
+from fldash.optimum import Objective
 from fldash.preflight import Plan, preflight
 from fldash.rng import stream
 
@@ -56,8 +57,13 @@ class Simulation:
         clean = population.server_rows
         self.server = ServerContext(plan.network, self.federation.inputs[clean], data.train_y[clean])
         self.defend = Defender(
-            experiment.defense, experiment.seed, self.server, state=self.state["defense"], population=experiment.clients
+            experiment.rule,
+            experiment.seed,
+            self.server,
+            state=self.state["defense"],
+            sampling=(experiment.per_round, experiment.clients),
         )
+        self.objective = self._objective()
         self.diverged: str | None = None
 
     def _first_state(self) -> dict[str, Any]:
@@ -66,6 +72,16 @@ class Simulation:
         state = {"round": 0, **weights._asdict(), "defense": {}, "detection": {}, "map": {}}
         self.federation.start(weights, state)
         return state
+
+    def _objective(self) -> Objective | None:
+        """Without a penalty even a convex loss may have no lowest point."""
+        network, l2 = self.plan.network, self.experiment.model.l2
+        if not (network.is_convex and l2):
+            return None
+        counts = self.federation.honest_counts()
+        rows = np.flatnonzero(counts)
+        x, y = self.federation.inputs[rows], self.plan.data.train_y[rows]
+        return Objective(network, x, y, counts[rows], l2) if len(rows) else None
 
     @property
     def round(self) -> int:
@@ -113,6 +129,7 @@ class Simulation:
         scores = None if self.diverged else self.examiner.examine(self.weights)
         if scores and not math.isfinite(scores.loss):
             self.diverged, scores = "The model's answers overflowed.", None
+        honest, stepwise = ~arrivals.attacking & np.isfinite(verdict.norms), self.experiment.training.sends_gradients
         rows, distances = verdict.directions
         positions = np.full((len(arrivals.clients), 2), np.nan)
         positions[rows] = update_map.place(distances, arrivals.clients[rows].tolist(), self.state["map"])
@@ -122,8 +139,8 @@ class Simulation:
                 "accuracy": scores.accuracy if scores else None,
                 "loss": scores.loss if scores else None,
                 "attack_success": scores.attack_success if scores else None,
-                "optimality_gap": None,
-                "message_variance": None,
+                "optimality_gap": self.objective.gap(self.weights.params) if scores and self.objective else None,
+                "message_variance": metrics.variance(arrivals.rows[honest]) if scores and stepwise else None,
                 "attacker_weight": metrics.attacker_weight(verdict, arrivals.attacking),
                 **rates,
             },

@@ -30,16 +30,62 @@ REASONS = {
     "outside_cluster": "left out, outside the majority cluster",
     "far_from_neighbors": "left out, because other updates had closer neighbors",
     "far_from_center": "turned down, because it lay far from the center of the updates",
+    "far_along_spread": "left out, because it lay farthest out where the updates spread most",
+    "pull_limited": "turned down, because it lay far from the last combined update",
+    "encrypted": "kept unseen, because it was encrypted",
+    "cannot_encrypt": "left out, because its numbers were too large to encrypt",
+    "against_server": "left out, because it pointed away from the server's own update",
+    "hurts_validation": "left out, because the server's clean samples did better without it",
+    "high_loss": "left out, because it did unusually badly on the server's clean samples",
+    "banned": "left out, because it still had strikes from earlier rounds",
+    "somewhat_alike": "turned down, because its history resembled another client's",
+    "too_alike": "left out, because its history was too like another client's",
+    "bad_round": "left out, because it pointed against the median or was over three times its size",
+    "low_reputation": "left out, because too many of its recent rounds were bad",
+    "warming_up": "kept, because the defense was still gathering histories",
+    "unreliable": "turned down, because it strayed from the trusted clients",
+    "against_majority": "left out, because its recent updates pointed against the majority",
+    "far_from_cluster": "left out, because its recent updates lay far from the main cluster",
+    "smaller_camp": "left out, because its whole history put it in the smaller of two camps",
+    "confirmed_sign_flip": "left out, after pointing against the majority for several rounds",
+    "confirmed_noise": "left out, after lying far from the main cluster for several rounds",
+    "confirmed_targeted": "left out, after being in the smaller camp for several rounds",
 }
 
 LABELS = {
     # Steps of the funnel, which follow a count.
     "in_cluster": "in the cluster",
     "averaged_per_value": "averaged for each number",
+    "in_each_blend": "in each blend",
     # Scores and facts.
     "krum_score": "Krum score",
     "distance_to_aggregate": "distance from the combined update",
+    "distance_to_center": "distance from the last combined update",
+    "distance_to_cluster": "distance from the main cluster",
+    "agreement": "agreement with the sign vote",
+    "spread_score": "squared offset along the widest spread",
+    "cosine_to_server": "cosine with the server's update",
+    "cosine_to_median": "cosine with the median",
+    "cosine_to_trusted": "cosine with the trusted clients",
+    "closest_similarity": "cosine with the most similar client",
+    "loss_impact": "loss that it adds",
+    "error_impact": "error rate that it adds",
+    "dbscan_label": "DBSCAN cluster",
+    "neighbor_of": "blends that it is in",
+    "streak": "suspicious rounds in a row",
     "f": "attackers assumed",
+    "eps": "DBSCAN radius",
+    "masked": "share of numbers masked",
+    "epsilon": "privacy spent (epsilon)",
+}
+
+VERDICTS = {
+    "normal": "Normal",
+    "unreliable": "Unreliable",
+    "sign_flip": "Sign flip",
+    "noise": "Noise",
+    "targeted": "Targeted",
+    "invalid": "Invalid",
 }
 
 

@@ -1,6 +1,8 @@
 """Attacks, and the faults of honest clients."""
 
-from fldash.attacks import backdoors, faults, labels, messages
 from fldash.attacks.base import Attack, Member, Probe, Turn
+from fldash.method import register_all
 
-__all__ = ["Attack", "Member", "Probe", "Turn", "backdoors", "faults", "labels", "messages"]
+__all__ = ["Attack", "Member", "Probe", "Turn"]
+
+register_all(__name__)

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
 from fldash.data import Dataset
+from fldash.defenses.geometry import beside, ratio, row_norms
 from fldash.errors import Problem
+from fldash.training import Job, Steering
 
 Patch = tuple[slice, slice]
 BARS: list[Patch] = [(slice(row, row + 1), slice(column, column + 3)) for row in (0, 2) for column in (0, 4)]
@@ -82,3 +84,42 @@ class ModelReplacement(Backdoor):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         return own * (self.boost or 1 / turn.weight_share)
+
+
+class ConstrainAndScale(Backdoor):
+    """Train a backdoor while staying close to the global model, then give the update an ordinary length."""
+
+    name = "constrain_and_scale"
+    title = "Constrain and scale"
+    paper = "Bagdasaryan et al., AISTATS 2020"
+
+    alpha: float = Field(
+        0.7, gt=0, le=1, title="Weight of the task (alpha)", description="The rest goes to staying close."
+    )
+    bound: float | None = Field(
+        None, gt=0, le=MAX_FACTOR, title="Length", description="Left out: the median of the honest updates."
+    )
+
+    def steering(self, spare: Job, data: Dataset) -> Steering:
+        return Steering(task_weight=self.alpha, proximal=1 - self.alpha)
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        length = self.bound or float(np.median(row_norms(turn.honest())))
+        return own * beside(ratio(length, row_norms(own))[:, None], own)
+
+
+class DistributedBackdoor(Backdoor):
+    """Split the sticker in four. Each attacker teaches only one part, and the whole sticker works all the same."""
+
+    name = "dba"
+    title = "Distributed backdoor (DBA)"
+    paper = "Xie, Huang, Chen and Li, ICLR 2020"
+
+    size: int = Field(4, ge=2, title="Size of the square", description="Its side, in pixels.")
+    boost: float = Field(1.0, gt=0, le=MAX_FACTOR, title="Boost", description="Enlarges the update.")
+
+    def trained_patches(self, rank: int) -> list[Patch]:
+        return [self.patches()[rank % 4]]
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        return own * self.boost

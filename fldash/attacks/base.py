@@ -13,6 +13,7 @@ from fldash.data import Dataset
 from fldash.errors import InputError, Problem
 from fldash.method import Method
 from fldash.models import Network
+from fldash.rng import stream
 from fldash.training import Job, Steering
 
 MAX_FACTOR = 3e38
@@ -45,6 +46,8 @@ class Turn:
     clients: list[int]
     """Its clients that take part, in the order of the rows that it forges."""
     params: Tensor
+    direction: int
+    """1 if the server adds what it is sent, -1 if it subtracts it, as it does gradients."""
     network: Network
     honest: Callable[[], Tensor]
     """This round's honest rows. If there are none, the attack's own honestly computed ones."""
@@ -54,10 +57,12 @@ class Turn:
     """Its clients' share of the weight in a plain FedAvg, times the server's learning rate."""
     memory: dict[str, Any]
     """Kept between rounds and saved by the engine: tensors and JSON values."""
-    rng: Callable[[int], np.random.Generator]
-    """This round's stream for one client."""
     absent: np.ndarray
     """Set an entry to make that client send nothing."""
+
+    def rng(self, client: int, purpose: str = "attack") -> np.random.Generator:
+        """This round's stream for one client."""
+        return stream(self.seed, purpose, self.round, client)
 
 
 class Attack(Method):
@@ -77,6 +82,13 @@ class Attack(Method):
         if self.end is not None and self.end < self.start:
             raise InputError(Problem("end", f"The last round, {self.end}, comes before the first, {self.start}."))
         return self
+
+    @classmethod
+    def own_fields(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in Attack.model_fields]
+
+    def true_type(self) -> str:
+        return self.family
 
     def is_active(self, round: int) -> bool:
         return self.start <= round <= (self.end or round) and (round - self.start) % self.period == 0

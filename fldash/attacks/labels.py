@@ -4,10 +4,12 @@ from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from torch import Tensor
 
-from fldash.attacks.base import Attack, Member, Probe, class_problems
+from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
 from fldash.data import Dataset
 from fldash.errors import InputError, Problem
+from fldash.training import Job, Steering
 
 
 class LabelFlip(Attack):
@@ -32,6 +34,9 @@ class LabelFlip(Attack):
             raise InputError(Problem("sources", f"Class {self.target} is the target, so it cannot be a source too."))
         return self
 
+    def true_type(self) -> str:
+        return "other" if self.untargeted else self.family
+
     def problems(self, data: Dataset) -> list[Problem]:
         if self.untargeted:
             return []
@@ -45,3 +50,31 @@ class LabelFlip(Attack):
             return None
         sources = data.test_x[np.isin(data.test_y, self.sources)]
         return Probe(sources, np.full(len(sources), self.target), is_trigger=False)
+
+
+class TargetedSample(Attack):
+    """Make the model get a few chosen samples wrong, by adding them to every batch under the next class's label.
+
+    There is no sticker. The samples are taken out of the training data, and success is the share of them that get the
+    wrong label.
+    """
+
+    name = "targeted_sample"
+    title = "Targeted samples"
+    paper = "Bhagoji et al., ICML 2019"
+    family = "targeted"
+
+    count: int = Field(1, ge=1, le=10_000, title="Samples", description="How many the model should get wrong.")
+    boost: float = Field(1.0, gt=0, le=MAX_FACTOR, title="Boost", description="Enlarges the update.")
+
+    def spare_samples(self) -> int:
+        return self.count
+
+    def steering(self, spare: Job, data: Dataset) -> Steering:
+        return Steering(extra=(spare.rows, (spare.labels + 1) % data.classes))
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        return own * self.boost
+
+    def probe(self, data: Dataset, spare: np.ndarray) -> Probe:
+        return Probe(data.train_x[spare], (data.train_y[spare] + 1) % data.classes, is_trigger=False)

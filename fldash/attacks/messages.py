@@ -7,12 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Turn
-from fldash.rng import normal_like
+from fldash.rng import normal_like, stream
 
 
-def noise_for(own: Tensor, turn: Turn) -> Tensor:
+def noise_for(own: Tensor, turn: Turn, purpose: str = "attack") -> Tensor:
     """Standard normal rows, each from its own client's stream."""
-    return torch.stack([normal_like(own[0], turn.rng(client)) for client in turn.clients])
+    return torch.stack([normal_like(own[0], turn.rng(client, purpose)) for client in turn.clients])
 
 
 class SignFlip(Attack):
@@ -41,6 +41,36 @@ class AdditiveNoise(Attack):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         return own + self.sigma * noise_for(own, turn)
+
+
+class RandomUpdate(Attack):
+    """Send pure noise, which has nothing to do with any data."""
+
+    name = "random_update"
+    title = "Random update"
+    family = "noise"
+
+    sigma: float = Field(1.0, gt=0, le=MAX_FACTOR, title="Noise (sigma)", description="Its standard deviation.")
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        return self.sigma * noise_for(own, turn)
+
+
+class FakeClient(Attack):
+    """Use no data at all: drag the model toward one fixed, untrained model, with an enormous update."""
+
+    name = "fake_client"
+    title = "Fake client"
+    paper = "Cao and Gong, CVPR Workshops 2022"
+
+    scale: float = Field(1e6, gt=0, le=MAX_FACTOR, title="Scale", description="Times the way to that model.")
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        if "goal" not in turn.memory:
+            rng = stream(turn.seed, "fake model")
+            goal = turn.network.initial(rng).params
+            turn.memory["goal"] = (goal if goal.any() else normal_like(goal, rng)).to(own.device)
+        return self.scale * (turn.memory["goal"] - turn.params) * turn.direction
 
 
 class NonFinite(Attack):

@@ -135,7 +135,7 @@ def outcome(history: History, controls: dict[str, History]) -> Outcome:
         return Outcome("neutral", f"With nobody attacking, {figures}.")
 
     ended = {kind: one for kind, one in controls.items() if one.run.status in ("finished", "diverged")}
-    is_undefended = run.experiment["defense"]["name"] == "fedavg" and "undefended" not in run.controls
+    is_undefended = not run.about["is_defended"]
     clean, undefended = ended.get("attack_free"), history if is_undefended else ended.get("undefended")
     if clean is None or undefended is None or clean.run.status == "diverged":
         waiting = any(one.run.is_active for one in controls.values())

@@ -76,6 +76,19 @@ class Quantity(Partition):
         return _shares(rng.permutation(_owners(len(labels), rng.dirichlet(np.full(clients, self.alpha)))), clients)
 
 
+class Replicated(Partition):
+    """Every client holds all the data, so that clients differ only in the samples that they draw."""
+
+    name = "replicated"
+    title = "Everyone holds everything"
+
+    def samples_needed(self, clients: int) -> int:
+        return 1
+
+    def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
+        return [np.arange(len(labels))] * clients
+
+
 def _owners(count: int, proportions: np.ndarray) -> np.ndarray:
     """A client for each of `count` samples, in the given proportions."""
     return np.searchsorted(np.cumsum(proportions)[:-1], (np.arange(count) + 0.5) / count)

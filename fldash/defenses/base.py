@@ -1,7 +1,7 @@
 """The base of every defense, and how recipes of stages are put in order."""
 
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ class Phase(IntEnum):
 
 
 class Defense(Method):
-    """Either one step, which defines `apply`, or a recipe of steps, which defines `stages`.
+    """Either one step, which defines `apply`, or a recipe of steps, whose `stages()` lists them.
 
     A recipe with no combining step ends in the weighted mean of the rows that are left.
     """
@@ -36,9 +36,6 @@ class Defense(Method):
     needs_identities: ClassVar[bool] = False
     """Whether it follows clients from round to round, which mixing rows makes impossible."""
     mixes: ClassVar[bool] = False
-
-    def stages(self) -> list["Defense"]:
-        return [self]
 
     def apply(self, round: Round) -> None:
         raise NotImplementedError
@@ -78,6 +75,10 @@ class Defense(Method):
     def root_samples(self) -> int:
         """How many clean samples the server needs, to train an update of its own."""
         return 0
+
+    def client_bound(self) -> float | None:
+        """The length to which it trusts clients to shorten their own updates."""
+        return None
 
     def vectors_per_client(self) -> int:
         """How many model-sized vectors it remembers for each client."""
@@ -145,7 +146,10 @@ class Mean(Stage):
 
 def steps_of(defense: Defense) -> list[Defense]:
     """A defense's single steps, in the order written."""
-    return [step for stage in defense.stages() for step in ([stage] if stage is defense else steps_of(stage))]
+    stages: Any = getattr(defense, "stages", None)  # a method of a recipe, a setting of a stack
+    if stages is None:
+        return [defense]
+    return [step for stage in (stages() if callable(stages) else stages) for step in steps_of(stage)]
 
 
 def combines(step: Defense) -> bool:
@@ -160,7 +164,7 @@ def recipe(defense: Defense) -> list[Defense]:
 
 
 def run_step(step: Defense, round: Round) -> None:
-    if step.phase == Phase.FINISH or len(round) >= step.fewest_rows():
+    if len(round) >= step.fewest_rows():
         step.apply(round)
     elif len(round):
         raise SkipRound(f"{step.title} needs {step.fewest_rows()} updates and had {len(round)}, so nothing was added.")

@@ -1,12 +1,15 @@
 """Rules that treat each coordinate on its own."""
 
 import math
-from typing import Self
+from typing import Annotated, Literal, Self
 
+import torch
 from pydantic import Field, model_validator
 
+from fldash import limits
 from fldash.defenses import order
 from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.geometry import column_blocks, host
 from fldash.defenses.round import Round
 from fldash.errors import InputError, Problem
 
@@ -65,3 +68,41 @@ class TrimmedMean(AssumesAttackers):
         round.aggregate, shares = order.trimmed_mean(round.updates.matrix, trim)
         round.report_shares(shares)
         round.count("averaged_per_value", len(round) - 2 * trim)
+
+
+class Huber(AssumesAttackers):
+    """For each of the model's numbers, average the values near the middle, and give those far off a bounded pull."""
+
+    name = "huber"
+    title = "Huber estimate"
+    paper = "Huber, Annals of Mathematical Statistics 1964"
+    assumes = "An honest majority."
+    phase = Phase.COMBINE
+
+    delta: Annotated[float, Field(gt=0, le=1e30)] | Literal["auto"] = Field(
+        "auto", title="Radius (delta)", description="A distance, or auto: 1.345 robust deviations of each number."
+    )
+    tol: float = Field(1e-8, ge=0, title="Tolerance", description="Stop once no number moves by more than this.")
+    max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
+
+    def apply(self, round: Round) -> None:
+        matrix = round.updates.matrix
+        estimate, say = order.median(matrix), matrix.new_zeros(len(matrix))
+        for columns in column_blocks(matrix):
+            residuals = (matrix[:, columns] - estimate[columns]).nan_to_num_()
+            if self.delta == "auto":
+                radius = (1.345 * 1.4826 * order.median(residuals.abs())).nan_to_num_()
+            else:
+                radius = torch.full_like(residuals[0], self.delta)
+            shift = torch.zeros_like(radius)  # kept apart from the median, whose size would swallow small steps
+            for _ in range(self.max_iter):
+                offsets = residuals - shift
+                weights = (radius / offsets.abs()).nan_to_num_(1.0).clamp_(max=1)
+                step = (offsets.clamp_(-radius, radius).sum(0) / weights.sum(0)).nan_to_num_(0, 0, 0)
+                shift += step
+                if step.abs().max() <= self.tol:
+                    break
+            estimate[columns] += shift
+            say += weights.sum(1)
+        round.aggregate = estimate
+        round.report_shares(lambda: host(say) / matrix.shape[1])

@@ -26,10 +26,10 @@ class Defender:
         context: ServerContext | None = None,
         *,
         state: dict[str, Any] | None = None,
-        population: int | None = None,
+        sampling: tuple[int, int] | None = None,
     ) -> None:
-        """Giving the `population` that participants are drawn from vouches that the defense fits a full round."""
-        self.defense, self.seed, self.context, self.population = defense, seed, context, population
+        """A simulation gives `sampling`, and so vouches that the defense fits a full round."""
+        self.defense, self.seed, self.context, self.sampling = defense, seed, context, sampling
         self.state = {} if state is None else state
         self._steps = recipe(defense)
         needed = max(step.validation_samples() for step in self._steps)
@@ -56,7 +56,7 @@ class Defender:
         if matrix.ndim != 2 or not matrix.shape[1]:
             raise InputError(Problem("updates", f"Give one row for each client; got the shape {tuple(matrix.shape)}."))
         count = len(matrix)
-        if count and self.population is None and not self.state:
+        if count and self.sampling is None and not self.state:
             refuse(fit.problems(self.defense, count, "this call has"))
         if root_update is None and any(step.root_samples() for step in self._steps):
             message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
@@ -82,7 +82,8 @@ class Defender:
             root_update=None if root_update is None else _vector(root_update, "root_update", matrix),
             server=self.context,
             invalid=count - len(rows),
-            population=self.population,
+            sampling=self.sampling,
+            stages=len(self._steps),
             seed=self.seed,
             number=self.state.get("calls", 0) + 1,
         )
@@ -104,7 +105,7 @@ class Defender:
         except SkipRound as skip:
             if len(round):
                 round.evidence.judges_clients = False
-            round.leave_out(np.ones(len(round), dtype=bool), "round_skipped")
+            round.leave_out(round.all_rows, "round_skipped")
             round.evidence.kept[:] = False
             round.evidence.warnings.append(str(skip) or "No update was left, so nothing was added.")
             round.aggregate = round.zeros()

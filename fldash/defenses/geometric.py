@@ -8,6 +8,7 @@ from pydantic import Field
 from fldash import limits
 from fldash.defenses.base import AssumesAttackers, Phase
 from fldash.defenses.geometry import Updates
+from fldash.defenses.mixing import group_means
 from fldash.defenses.round import Round
 
 
@@ -50,3 +51,29 @@ class GeometricMedian(AssumesAttackers):
         round.score("distance_to_aggregate", lambda: updates.distances_to(median))
         round.explain(weights < 0.5 * np.median(weights), "far_from_center")
         round.weigh(weights / round.weights)
+
+
+class MedianOfMeans(GeometricMedian):
+    """Split the clients into fixed groups, average each group, and take the geometric median of the averages."""
+
+    name = "median_of_means"
+    title = "Median of means"
+    paper = "Chen, Su and Xu, SIGMETRICS 2017"
+    assumes = "Fewer than half of the groups hold an attacker."
+    suggested = False
+    mixes = True
+
+    groups: int | None = Field(None, ge=1, le=limits.CLIENTS, title="Groups", description="Left out: 2f + 1.")
+
+    def rows_needed(self) -> int:
+        return self.groups or super().rows_needed()
+
+    def setting_that_needs_rows(self) -> str:
+        return "groups" if self.groups else super().setting_that_needs_rows()
+
+    def apply(self, round: Round) -> None:
+        groups = np.argsort(round.shuffled(every_round=False)) % (self.groups or 2 * self.attackers(round) + 1)
+        round.note("group", groups)
+        round.mix(group_means(groups))
+        round.count("groups")
+        super().apply(round)

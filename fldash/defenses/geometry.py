@@ -163,7 +163,9 @@ class Updates:
         """To the precision of the matrix's type; 0 for a zero row."""
         gram = _tamed(lambda columns: self.matrix[:, columns], self.norms, self.matrix)
         lengths = np.sqrt(np.diag(gram))
-        return np.clip(ratio(gram, np.outer(lengths, lengths)), -1, 1)[np.ix_(self._twins, self._twins)]
+        cosines = np.clip(ratio(gram, np.outer(lengths, lengths)), -1, 1)
+        np.fill_diagonal(cosines, lengths > 0)
+        return cosines[np.ix_(self._twins, self._twins)]
 
     def cosines_to(self, vector: Tensor) -> np.ndarray:
         length = norm(vector)
@@ -177,6 +179,7 @@ class Updates:
 
     def distances_to(self, point: Tensor) -> np.ndarray:
         blocks = column_blocks(self.matrix)
+        point = point.double() if self.norms.max() > SAFE_NORMS[1] else point  # a difference can overflow
         return np.sqrt(sum(row_norms(self.matrix[:, columns] - point[columns]) ** 2 for columns in blocks))
 
     def cosine_distances(self, offset: Tensor | None = None) -> np.ndarray:
@@ -205,8 +208,8 @@ class Updates:
 
     def combination(self, weights: np.ndarray) -> Tensor:
         """The sum of the rows, each times its weight."""
-        if self.norms.max() > SAFE_NORMS[1]:
-            # Such a row's weight may be too small for float32.
+        if max(self.norms.max(), np.abs(weights).max()) > SAFE_NORMS[1]:
+            # An enormous row's weight may be too small for float32, and a tiny row's too large.
             wide = torch.as_tensor(weights, dtype=torch.float64, device=self.matrix.device)
             parts = [wide @ self.matrix[:, columns].double() for columns in column_blocks(self.matrix)]
             return torch.cat(parts).to(self.matrix.dtype)

@@ -4,7 +4,8 @@ import numpy as np
 from pydantic import Field
 
 from fldash import limits
-from fldash.defenses.base import AssumesAttackers
+from fldash.defenses import order
+from fldash.defenses.base import AssumesAttackers, Phase
 from fldash.defenses.round import Round
 
 
@@ -59,3 +60,30 @@ class MultiKrum(Krum):
 
     def chosen(self, rows: int, f: int) -> int:
         return min(self.m or rows - f, rows)
+
+
+class Bulyan(AssumesAttackers):
+    """Pick updates one at a time with Krum, then for each of the model's numbers average those nearest the median."""
+
+    name = "bulyan"
+    title = "Bulyan"
+    paper = "El Mhamdi, Guerraoui and Rouault, ICML 2018"
+    assumes = "At least 4f + 3 clients a round, and honest updates that lie close together."
+    phase = Phase.COMBINE
+
+    def rows_for(self, f: int) -> int:
+        return 4 * f + 3
+
+    def apply(self, round: Round) -> None:
+        rows, f, distances = len(round), self.attackers(round), round.updates.squared_distances
+        left, turns = np.arange(rows), np.full(rows, np.nan)
+        for turn in range(1, rows - 2 * f + 1):
+            best = krum_scores(distances[np.ix_(left, left)], max(1, len(left) - f - 2)).argmin()
+            turns[left[best]], left = turn, np.delete(left, best)
+        round.score("krum_score", krum_scores(distances, rows - f - 2))
+        round.note("picked_as_number", turns)
+        round.leave_out(np.isnan(turns), "far_from_neighbors")
+        round.count("chosen")
+        round.aggregate, shares = order.mean_around_median(round.updates.matrix, rows - 4 * f)
+        round.report_shares(shares)
+        round.count("averaged_per_value", rows - 4 * f)

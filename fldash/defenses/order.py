@@ -50,6 +50,25 @@ def trimmed_mean(matrix: Tensor, trim: int) -> tuple[Tensor, Callable[[], np.nda
     return mean, lambda: share_between(matrix, low, high)
 
 
+def mean_around_median(matrix: Tensor, keep: int) -> tuple[Tensor, Callable[[], np.ndarray]]:
+    """Per column, the mean of the `keep` values closest to the median; and a way to get each row's share of them."""
+    mean, low, high = matrix.new_empty(3, matrix.shape[1])
+    spare, window = len(matrix) - keep, torch.arange(keep, device=matrix.device)
+    for columns, ordered in sorted_blocks(matrix):
+        # The closest values are a run of the sorted ones. It moves up while its first is farther off than its next.
+        center = middle(ordered)[:, None]
+        below, above = center - ordered[:, :spare], ordered[:, keep:] - center
+        closest = ordered.gather(1, (below > above).sum(1, keepdim=True) + window)
+        tied = ((below == above) & (above > 0)).any(1).nonzero()[:, 0]
+        if len(tied):  # equally far on both sides: the lower id wins
+            values = matrix[:, columns][:, tied].T
+            chosen = (values - center[tied]).abs().argsort(dim=1, stable=True)[:, :keep]
+            closest[tied] = values.gather(1, chosen).sort(dim=1).values
+        low[columns], high[columns] = closest[:, 0], closest[:, -1]
+        mean[columns] = closest @ closest.new_full((keep,), 1 / keep)
+    return torch.clamp(mean, low, high), lambda: share_between(matrix, low, high)
+
+
 def share_between(matrix: Tensor, low: Tensor, high: Tensor) -> np.ndarray:
     """For each row, the share of columns in which its value lies in [low, high]."""
     if matrix.is_cuda:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash.defenses.geometry import Updates, beside, clip_factors
+from fldash.defenses.geometry import SAFE_NORMS, Updates, beside, clip_factors
 from fldash.defenses.server import ServerContext
 from fldash.rng import stream
 
@@ -55,8 +55,10 @@ class Round:
     server: ServerContext | None
     invalid: int
     """How many updates were dropped for not being finite."""
-    population: int | None
-    """How many clients the participants were drawn from, if that is known."""
+    sampling: tuple[int, int] | None
+    """In a simulation, how many clients are drawn each round, and from how many."""
+    stages: int
+    """How many steps the defense has."""
     seed: int
     number: int
     stage_key: str = ""
@@ -84,7 +86,8 @@ class Round:
         if self._current is None:
             matrix, scales = self._source.matrix[self._rows], self._scales[self._rows]
             if (scales != 1).any():
-                matrix.mul_(beside(scales[:, None], matrix))
+                wide = ((scales > SAFE_NORMS[1]) | (scales < SAFE_NORMS[0])).any()
+                matrix.mul_(beside(scales[:, None], matrix[:0].double() if wide else matrix))
             self._current = Updates(matrix, self.norms)
         return self._current
 
@@ -95,6 +98,11 @@ class Round:
     @property
     def ids(self) -> list[str]:
         return [self.all_ids[row] for row in self._rows]
+
+    @property
+    def all_rows(self) -> np.ndarray:
+        """A mask that picks every row in play."""
+        return np.ones(len(self), dtype=bool)
 
     @property
     def weights(self) -> np.ndarray:
@@ -121,6 +129,16 @@ class Round:
     def shuffled(self, *, every_round: bool = True) -> np.ndarray:
         return self.rng(every_round=every_round).permutation(len(self))
 
+    def records(self, fresh: Callable[[], Any]) -> list[Any]:
+        """What the current stage remembers of each row's client, to change in place. `fresh` makes a newcomer's."""
+        known = self.memory.setdefault("clients", {})
+        return [known[client] if client in known else known.setdefault(client, fresh()) for client in self.ids]
+
+    def try_out(self, update: Tensor, samples: int) -> tuple[float, float]:
+        """The loss and error rate on the server's clean samples, had `update` been the aggregate."""
+        assert self.server is not None
+        return self.server.try_out(self.params, update, samples)
+
     def leave_out(self, unwanted: np.ndarray, reason: str | Sequence[str] | np.ndarray) -> None:
         if not unwanted.any():
             return
@@ -138,7 +156,7 @@ class Round:
         self.leave_out(~np.isin(np.arange(len(self)), order[:count]), reason)
         self.count("chosen", count)
 
-    def weigh(self, factors: np.ndarray, reason: str = "no_weight") -> None:
+    def weigh(self, factors: np.ndarray, reason: str | np.ndarray = "no_weight") -> None:
         """Multiply the rows' weights. A weight of 0 leaves the row out, for `reason`."""
         self._weights[self._rows] *= factors
         self.leave_out(factors == 0, reason)
@@ -166,10 +184,16 @@ class Round:
     def mix(self, blend: np.ndarray) -> None:
         """Replace the rows by `blend @ rows`. From here on no row is one client."""
         matrix = self.updates.matrix
-        self.explain(np.ones(len(self), dtype=bool), "mixed")
+        self.explain(self.all_rows, "mixed")
         self._origin = blend @ (np.eye(len(self.received)) if self._origin is None else self._origin)[self._rows]
-        self.evidence.judges_clients = self.evidence.judges_clients and not self.evidence.kept.all()
+        self.judge_no_client()
         self._restart(Updates(beside(blend, matrix) @ matrix))
+
+    def mask(self, factors: Tensor) -> None:
+        """Multiply each coordinate of the aggregate."""
+        self.aggregate = self.aggregate * factors
+        self.evidence.mask = factors if self.evidence.mask is None else self.evidence.mask * factors
+        self.evidence.facts["masked"] = float((self.evidence.mask != 1).double().mean())
 
     def weighted_sum(self, weights: np.ndarray) -> Tensor:
         everyone = np.zeros(len(self._source))
@@ -194,8 +218,11 @@ class Round:
             self.evidence.reasons[self._rows[rows]] = reason if isinstance(reason, str) else np.asarray(reason)[rows]
 
     def score(self, name: str, scores: np.ndarray | Callable[[], np.ndarray], threshold: float | None = None) -> None:
-        """Report the number by which the rows were judged. Pass a function if it is costly and decides nothing."""
-        if self.is_mixed:
+        """Report the number by which the rows were judged. Pass a function if it is costly and decides nothing.
+
+        An earlier stage's score stands if it had a threshold and this one has none.
+        """
+        if self.is_mixed or (threshold is None and self.evidence.threshold is not None):
             return
         rows, clients = self._rows, len(self.received)
 
@@ -215,8 +242,19 @@ class Round:
         """For rules that work per coordinate: the share of coordinates in which each row had a say."""
         made_of = (np.eye(len(self._source)) if self._origin is None else self._origin)[self._rows]
         self.evidence.shares = lambda: shares() @ made_of
-        self.evidence.judges_clients = self.evidence.judges_clients and not self.evidence.kept.all()
+        self.judge_no_client()
         self.explain(self.evidence.reasons[self._rows] == "kept" if not self.is_mixed else self._rows < 0, "per_value")
+
+    def report_clipping(self, factors: np.ndarray, reason: str) -> None:
+        """For rules that shorten something other than the rows themselves."""
+        if not self.is_mixed:
+            self.evidence.clip_factors[self._rows] *= factors
+        self.explain(factors < 1, reason)
+        self.count("clipped", int((factors < 1).sum()))
+
+    def judge_no_client(self) -> None:
+        """Say that this stage takes no client for an attacker. Detection rates then need an earlier one that did."""
+        self.evidence.judges_clients = self.evidence.judges_clients and not self.evidence.kept.all()
 
     def count(self, label: str, rows: int | None = None) -> None:
         """Add a step to the funnel: by default the number of rows now in play."""

@@ -1,7 +1,9 @@
 """Models, each seen as one flat vector of parameters."""
 
-from fldash.models import convolutional, dense
+from fldash.method import register_all
 from fldash.models.base import Batch, Cohort, Model, Network, Weights
 from fldash.models.module import ModuleModel, ModuleNetwork
 
-__all__ = ["Batch", "Cohort", "Model", "ModuleModel", "ModuleNetwork", "Network", "Weights", "convolutional", "dense"]
+__all__ = ["Batch", "Cohort", "Model", "ModuleModel", "ModuleNetwork", "Network", "Weights"]
+
+register_all(__name__)

@@ -26,15 +26,16 @@ def portable(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def _digest(outline: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(outline.encode())
+def _digest(text: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
         digest.update(tensor.numpy().reshape(-1).data)
     return digest.hexdigest()
 
 
-def encode(state: dict[str, Any]) -> bytes:
+def outline(state: dict[str, Any]) -> tuple[str, dict[str, Tensor], str]:
+    """The state as JSON, the tensors that it refers to, and the checksum of both."""
     tensors: dict[str, Tensor] = {}
 
     def set_aside(value: Any) -> dict[str, str]:
@@ -44,8 +45,13 @@ def encode(state: dict[str, Any]) -> bytes:
         tensors[name] = portable(value)
         return {TENSOR: name}
 
-    outline = json.dumps(state, default=set_aside)
-    return save(tensors, {"format": FORMAT, "state": outline, "sha256": _digest(outline, tensors)})
+    text = json.dumps(state, default=set_aside)
+    return text, tensors, _digest(text, tensors)
+
+
+def encode(state: dict[str, Any]) -> bytes:
+    text, tensors, checksum = outline(state)
+    return save(tensors, {"format": FORMAT, "state": text, "sha256": checksum})
 
 
 def load(path: Path, device: torch.device) -> dict[str, Any]:

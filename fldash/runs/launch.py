@@ -55,7 +55,7 @@ def fingerprint(plan: Plan, threads: int) -> str:
 def control_experiments(plan: Plan) -> dict[str, Experiment]:
     """The same experiment under plain averaging: with its attackers, and with them silent."""
     experiment = plan.experiment
-    changes: dict[str, Any] = {"notes": ""}
+    changes: dict[str, Any] = {"notes": "", "training": experiment.training.undefended()}
     if experiment.defense.name != "fedavg":
         changes["defense"] = "fedavg"
     undefended = experiment.changed(changes)
@@ -157,16 +157,18 @@ def about(plan: Plan) -> dict[str, Any]:
         probe = attack.probe(data, spare)
         aim = {"is_targeted": probe is not None, "is_trigger": bool(probe and probe.is_trigger)}
         attacks.append(
-            {"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.family} | aim
+            {"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.true_type()}
+            | aim
         )
     return {
         "data": experiment.data.title,
         "split": experiment.data.partition.title,
         "model": experiment.model.title,
         "training": experiment.training.title,
-        "defense": experiment.defense.label(),
-        "defense_idea": experiment.defense.paragraphs(),
-        "stages": [step.title for step in recipe(experiment.defense)],
+        "defense": experiment.rule.label(),
+        "is_defended": experiment.rule.name != "fedavg",
+        "defense_idea": experiment.rule.paragraphs(),
+        "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
         "classes": data.class_names,
         "is_image": data.is_image,

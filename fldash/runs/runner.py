@@ -31,6 +31,7 @@ REPORT_SECONDS = 0.5
 def load_libraries() -> None:
     """Import what rounds would import on first use: thread limits reach only the libraries already loaded."""
     import hdbscan  # noqa: F401
+    import sklearn.cluster  # noqa: F401
 
 
 def compute(

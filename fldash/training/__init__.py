@@ -1,6 +1,8 @@
 """What clients compute in a round."""
 
-from fldash.training import local_sgd
+from fldash.method import register_all
 from fldash.training.base import Job, Sent, Steering, Training, Work
 
-__all__ = ["Job", "Sent", "Steering", "Training", "Work", "local_sgd"]
+__all__ = ["Job", "Sent", "Steering", "Training", "Work"]
+
+register_all(__name__)

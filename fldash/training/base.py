@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from fldash.defenses import Defense
+from fldash.errors import Problem
 from fldash.method import Method
 from fldash.models import Network, Weights
 
@@ -55,6 +57,11 @@ class Work:
     memory: dict[str, Any]
     """Whatever the scheme keeps between rounds. The engine saves it."""
 
+    @property
+    def layer_seed(self) -> int:
+        """For layers that draw at random."""
+        return (self.seed * 1_000_003 + self.round * 100_003) % 2**31
+
 
 class Sent(NamedTuple):
     rows: Tensor  # [jobs, parameters]
@@ -65,6 +72,18 @@ class Training(Method):
     kind = "training"
     default_name = "local_sgd"
     sends_gradients: ClassVar[bool] = False
+
+    def problems(self, network: Network) -> list[Problem]:
+        """What rules it out for this model."""
+        return []
+
+    def rule(self) -> Defense | None:
+        """The server's rule, if the scheme brings its own."""
+        return None
+
+    def undefended(self) -> dict[str, Any]:
+        """The settings of the scheme with which the controls train."""
+        return self.model_dump(exclude_none=True)
 
     def start(self, work: Work) -> None:
         """Fill `work.memory` before the first round. `work.jobs` has every client."""

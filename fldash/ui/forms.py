@@ -87,7 +87,7 @@ class Form:
         """A choice of method, a sentence on it, and all its fields."""
         chosen = self.choose(base.nestable(), title, values, path, key)
         st.caption(literal(chosen.paragraphs()[0]))
-        return self.settings_of(chosen, list(chosen.model_fields), values, path, key)
+        return self.settings_of(chosen, chosen.own_fields(), values, path, key)
 
     def entries(
         self,

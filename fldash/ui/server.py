@@ -1,15 +1,29 @@
 """What the web server offers besides Streamlit's own routes."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
 from starlette.requests import Request
 from starlette.responses import FileResponse
 from starlette.routing import Route
 from streamlit import config
 
 from fldash.charts.style import plotly_js_path
+from fldash.errors import InputError
+from fldash.runs import open_library, pool
+from storage import StorageError
 
 
 def plotly_url() -> str:
     return "/" + "/".join(filter(None, [config.get_option("server.baseUrlPath").strip("/"), "vendor/plotly.min.js"]))
+
+
+@asynccontextmanager
+async def lifespan(_: object) -> AsyncIterator[None]:
+    """Workers take seconds to load their libraries, which they can do while the browser opens."""
+    with suppress(InputError, StorageError):  # the pages say what is wrong
+        pool.ensure_workers(open_library(), standby=True)
+    yield
 
 
 def routes() -> list[Route]:

@@ -212,7 +212,7 @@ def _seconds(settings: dict[str, Any], _plan: Plan) -> float:
 
 def _cost(plan: Plan, controls: bool) -> str:
     seconds = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
-    runs = 1 + controls * (len(control_experiments(plan)) - (plan.experiment.defense.name == "fedavg"))
+    runs = 1 + controls * (len(control_experiments(plan)) - (plan.experiment.rule.name == "fedavg"))
     in_all = (
         f", {words.duration(seconds * -(-runs // pool.capacity()))} with its controls" if runs > pool.capacity() else ""
     )

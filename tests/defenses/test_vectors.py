@@ -1,10 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import fldash
+from fldash.attacks import Attack
 from fldash.defenses import Defense
 from fldash.defenses.round import Round
 from tests.helpers import ROOT, assert_close, vector_cases
@@ -39,3 +41,29 @@ def test_aggregator_matches_its_reference_vectors(name, wrap, monkeypatch):
                     assert list(getattr(verdict, key)) == want, key
                 else:
                     assert_close(getattr(verdict, key), want, case["tol"])
+
+
+def names_of(kind, base):
+    return [file["method"] for file in FILES if file["kind"] == kind and file["method"] in base.registered()]
+
+
+@pytest.mark.parametrize("name", names_of("pre_aggregator", Defense))
+def test_pre_aggregator_matches_its_reference_vectors(name, monkeypatch):
+    seen = []
+    monkeypatch.setattr(Round, "weighted_mean", lambda round: seen.append(round.updates.matrix) or round.zeros())
+    for case in vector_cases(name):
+        for given in case["rounds"]:
+            monkeypatch.setattr(Round, "shuffled", lambda *_, given=given: np.array(given["permutation"]))
+            fldash.make_defense("stack", stages=[{"name": name, **case["params"]}])(np.array(given["updates"]))
+            assert_close(seen.pop(), given["expect"]["output"], case["tol"])
+
+
+@pytest.mark.parametrize("name", names_of("attack", Attack))
+def test_attack_matches_its_reference_vectors(name):
+    for case in vector_cases(name):
+        for given in case["rounds"]:
+            honest = torch.tensor(given["updates"], dtype=torch.float64)
+            settings = {key: value for key, value in case["params"].items() if key != "f"}
+            turn = SimpleNamespace(honest=honest.clone, attackers=case["params"].get("f", 1))
+            sent = Attack.parse({"name": name, **settings}).forge(honest[:1] * 0, turn)
+            assert_close(sent, given["expect"]["malicious"], case["tol"])

@@ -1,0 +1,82 @@
+"""Attacks whose clients agree on one message, which they build from the honest updates."""
+
+import math
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from fldash import limits
+from fldash.attacks.base import MAX_FACTOR, Attack, Turn
+from fldash.attacks.messages import noise_for
+
+BYRD_SAGA = "Wu, Ling, Chen and Giannakis, IEEE Transactions on Signal Processing 2020"
+
+
+def deviation(rows: Tensor) -> Tensor:
+    """Per coordinate, with the divisor h - 1; zero for one row."""
+    return ((rows - rows.mean(0)).square_().sum(0) / max(1, len(rows) - 1)).sqrt_()
+
+
+class Colluding(Attack):
+    knowledge: Literal["full", "partial"] = Field(
+        "full", title="Knowledge", description="Full: they see the honest updates. Partial: only their own."
+    )
+    jitter: float = Field(
+        0.0, ge=0, le=1e6, title="Jitter", description="Noise that hides that they are copies, in honest deviations."
+    )
+
+    def message(self, honest: Tensor, turn: Turn) -> Tensor:
+        """One row for all, or one each."""
+        raise NotImplementedError
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        honest = turn.honest() if self.knowledge == "full" else own
+        message = self.message(honest, turn)
+        return message + self.jitter * deviation(honest) * noise_for(own, turn, "jitter") if self.jitter else message
+
+
+class SignFlipMean(Colluding):
+    """Send a negative multiple of the honest clients' average, so that a plain average runs backward."""
+
+    name = "sign_flip_mean"
+    title = "Reversed average"
+    paper = BYRD_SAGA
+    family = "sign_flip"
+
+    u: float = Field(-3.0, ge=-MAX_FACTOR, le=MAX_FACTOR, title="Factor (u)", description="Times the honest average.")
+
+    def message(self, honest: Tensor, turn: Turn) -> Tensor:
+        return self.u * honest.mean(0)
+
+
+class Gaussian(Colluding):
+    """Send the honest clients' average under a great deal of noise, drawn by each attacker for itself."""
+
+    name = "gaussian"
+    title = "Gaussian noise"
+    paper = BYRD_SAGA
+    family = "noise"
+
+    variance: float = Field(
+        30.0, gt=0, le=MAX_FACTOR, title="Variance", description="The paper says 30; its authors' code amounts to 900."
+    )
+
+    def message(self, honest: Tensor, turn: Turn) -> Tensor:
+        return honest.mean(0) + math.sqrt(self.variance) * noise_for(honest, turn)
+
+
+class ZeroGradient(Colluding):
+    """Send just what cancels the honest clients' sum, so that a plain average stands still."""
+
+    name = "zero_gradient"
+    title = "Zero gradient"
+    paper = BYRD_SAGA
+    family = "sign_flip"
+
+    f: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Shared among (f)", description="Left out: the round's attackers."
+    )
+
+    def message(self, honest: Tensor, turn: Turn) -> Tensor:
+        return honest.sum(0) / -(self.f or turn.attackers)

@@ -1,0 +1,80 @@
+"""One attacker under many names."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, SerializeAsAny, model_validator
+from torch import Tensor
+
+from fldash import limits
+from fldash.attacks.base import Attack, Member, Probe, Turn
+from fldash.attacks.labels import LabelFlip
+from fldash.data import Dataset
+from fldash.errors import InputError, Problem
+from fldash.training import Job, Steering
+
+
+class Sybil(Attack):
+    """One attacker joins under several names, to multiply its say. The copies share its data and its attack.
+
+    The copies count toward the entry's clients: with 5 copies, 12 clients are two attackers under six names each.
+    """
+
+    name = "sybil"
+    title = "Sybil clones"
+    paper = "Fung, Yoon and Beschastnikh, RAID 2020"
+    is_wrapper = True
+
+    clients: int = Field(6, ge=1, le=limits.CLIENTS, title="Clients", description="The copies included.")
+    copies: int = Field(5, ge=1, le=limits.CLIENTS, title="Copies", description="The extra names of each attacker.")
+    attack: SerializeAsAny[Attack] = Field(default_factory=LabelFlip, title="What they do", description="Any attack.")
+    data: Literal["share", "source_classes"] = Field(
+        "share",
+        title="Their data",
+        description="The attacker's share of the split, or all samples of the classes that it flips, as in FoolsGold.",
+    )
+
+    @model_validator(mode="after")
+    def _inner_attack_fits(self) -> Self:
+        for name, field in Attack.model_fields.items():
+            if getattr(self.attack, name) != field.default:
+                raise InputError(Problem(f"attack.{name}", "Set this on the sybil entry itself."))
+        if self.data == "source_classes" and not isinstance(self.attack, LabelFlip):
+            raise InputError(Problem("data", "Only label_flip has source classes. Choose share."))
+        return self
+
+    def true_type(self) -> str:
+        return self.attack.true_type()
+
+    def problems(self, data: Dataset) -> list[Problem]:
+        return [problem.under("attack") for problem in self.attack.problems(data)]
+
+    def data_owner(self, rank: int) -> int:
+        return rank - rank % (self.copies + 1)
+
+    def own_samples(self, labels: np.ndarray) -> np.ndarray | None:
+        if self.data == "source_classes" and isinstance(self.attack, LabelFlip):
+            return np.flatnonzero(np.isin(labels, self.attack.sources))
+        return None
+
+    def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
+        return self.attack.poison(x, y, member._replace(rank=member.rank // (self.copies + 1)))
+
+    def steering(self, spare: Job, data: Dataset) -> Steering | None:
+        return self.attack.steering(spare, data)
+
+    def usable(self, samples: int, rng: Callable[[], np.random.Generator]) -> np.ndarray | None:
+        return self.attack.usable(samples, rng)
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        return self.attack.forge(own, turn)
+
+    def probe(self, data: Dataset, spare: np.ndarray) -> Probe | None:
+        return self.attack.probe(data, spare)
+
+    def spare_samples(self) -> int:
+        return self.attack.spare_samples()
+
+    def vectors_per_client(self) -> int:
+        return self.attack.vectors_per_client()

@@ -1,0 +1,170 @@
+"""Gradient mode: each round is one step, in which every client sends an estimate of its gradient."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash import limits
+from fldash.errors import Problem
+from fldash.models import Batch, Network
+from fldash.rng import stream
+from fldash.training.base import MAX_RATE, Job, Sent, Training, Work
+
+TABLE_CHUNK_VALUES = 4_000_000
+
+
+def draw(work: Work, count: int) -> np.ndarray:
+    """[jobs, count] positions in each job's rows, uniform with replacement. A client's do not depend on the others."""
+    uniform = stream(work.seed, "samples", work.round).random((work.identities, count))
+    sizes = np.array([job.size for job in work.jobs])
+    positions = (uniform[[job.client for job in work.jobs]] * sizes[:, None]).astype(np.int64)
+    for slot, job in enumerate(work.jobs):
+        if job.usable is not None:
+            positions[slot] = job.usable[positions[slot]]
+    return positions
+
+
+def picked(work: Work, positions: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The rows in `work.inputs` and the labels at these positions."""
+    pairs = list(zip(work.jobs, positions, strict=True))
+    rows, labels = np.array([job.rows[at] for job, at in pairs]), np.array([job.labels[at] for job, at in pairs])
+    return torch.as_tensor(rows, device=work.inputs.device), torch.as_tensor(labels, device=work.inputs.device)
+
+
+def mean_gradients(work: Work, params: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    share = params.new_full(rows.shape, 1 / rows.shape[1])
+    return work.network.gradients(params, Batch(work.inputs[rows], labels, share), work.layer_seed)
+
+
+def places(work: Work) -> Any:
+    """The jobs' rows in a matrix with one row for each client. A slice where possible, since that copies nothing."""
+    clients = [job.client for job in work.jobs]
+    if clients == list(range(len(clients))):
+        return slice(len(clients))
+    return torch.as_tensor(clients, device=work.inputs.device)
+
+
+class Stepwise(Training):
+    """A scheme in which a round is a single step."""
+
+    sends_gradients = True
+
+    def problems(self, network: Network) -> list[Problem]:
+        message = "Batch statistics need local training. Choose local_sgd, or a model without batch norm."
+        return [Problem("name", message)] * network.has_buffers
+
+    def batch_rows(self, samples: int) -> int:
+        return 1
+
+    def steer(self, gradients: Tensor, work: Work) -> None:
+        for slot, job in enumerate(work.jobs):
+            if job.steering and job.steering.extra:
+                rows, labels = (torch.as_tensor(part[None], device=gradients.device) for part in job.steering.extra)
+                share = rows.numel() / (rows.numel() + self.batch_rows(job.size))
+                gradients[slot].lerp_(mean_gradients(work, work.weights.params, rows, labels)[0], share)
+            if job.steering:
+                gradients[slot] *= job.steering.task_weight
+
+
+class Sgd(Stepwise):
+    """Each round, every client sends the gradient of one of its samples. Cheap, but noisy enough to hide attackers."""
+
+    name = "sgd"
+    title = "Gradient of one sample"
+
+    lr: float = Field(0.1, gt=0, le=MAX_RATE, title="Learning rate", description="The size of the server's step.")
+    momentum: float = Field(
+        0.0, ge=0, lt=1, title="Client momentum", description="Each client sends a running average of its gradients."
+    )
+
+    def step(self, round: int) -> float:
+        return -self.lr
+
+    def memory_values(self, network: Network, clients: int, samples: int) -> int:
+        return clients * network.size if self.momentum else 0
+
+    def estimates(self, work: Work) -> Tensor:
+        return mean_gradients(work, work.weights.params, *picked(work, draw(work, self.batch_rows(1))))
+
+    def send(self, work: Work) -> Sent:
+        gradients = self.estimates(work)
+        self.steer(gradients, work)
+        if work.l2:
+            gradients.add_(work.weights.params, alpha=work.l2)
+        if self.momentum:
+            if "momentum" not in work.memory:
+                work.memory["momentum"] = gradients.new_zeros(work.identities, gradients.shape[1])
+            running, at = work.memory["momentum"], places(work)
+            running[at] = gradients.lerp_(running[at], self.momentum)
+        return Sent(gradients)
+
+
+class Minibatch(Sgd):
+    """Each round, every client sends the average gradient of a batch of its samples."""
+
+    name = "minibatch"
+    title = "Gradient of a batch"
+
+    batch_size: int = Field(50, ge=1, le=limits.BATCH_SIZE, title="Batch size", description="Drawn with replacement.")
+
+    def batch_rows(self, samples: int) -> int:
+        return self.batch_size
+
+
+class Saga(Sgd):
+    """Each client sends one sample's gradient, corrected by a table of past gradients so that its noise dies out.
+
+    With the geometric median this is Byrd-SAGA. For logistic and mlp the table is stored exactly, as the factors of
+    each gradient; other models need a whole gradient for each sample. The L2 term is added outside the table.
+    """
+
+    name = "saga"
+    title = "Variance-reduced gradient (SAGA)"
+    paper = "Wu, Ling, Chen and Giannakis, IEEE Transactions on Signal Processing 2020"
+
+    def memory_values(self, network: Network, clients: int, samples: int) -> int:
+        table = samples * (network.factor_size + 2) + clients * network.size
+        return table + super().memory_values(network, clients, samples)
+
+    def start(self, work: Work) -> None:
+        params, sizes = work.weights.params, [len(job.rows) for job in work.jobs]
+        work.memory.update(
+            starts=np.cumsum([0, *sizes]).tolist(),
+            # Which sample an entry was made from: an attacker's samples change when its schedule starts.
+            rows=torch.as_tensor(np.concatenate([job.rows for job in work.jobs]), device=params.device),
+            factors=params.new_empty(sum(sizes), work.network.factor_size),
+            means=params.new_zeros(work.identities, len(params)),
+        )
+        for job in work.jobs:
+            self._fill(work, job)
+
+    def _fill(self, work: Work, job: Job) -> None:
+        network, memory = work.network, work.memory
+        chunk = max(1, TABLE_CHUNK_VALUES // max(network.factor_size, network.activations()))
+        for first in range(0, len(job.rows), chunk):
+            x = work.inputs[job.rows[first : first + chunk]]
+            y = torch.as_tensor(job.labels[first : first + chunk], device=x.device)
+            factors, at = network.factors(work.weights.params, x, y, work.layer_seed), memory["starts"][job.client]
+            memory["factors"][at + first : at + first + len(x)] = factors
+            share = x.new_full((1, len(x)), 1 / len(job.rows))
+            memory["means"][job.client] += network.expand(factors[None], x[None], share)[0]
+
+    def estimates(self, work: Work) -> Tensor:
+        network, memory, positions = work.network, work.memory, draw(work, 1)
+        rows, labels = picked(work, positions)
+        entries = torch.as_tensor(positions[:, 0] + [memory["starts"][job.client] for job in work.jobs]).to(rows.device)
+        x = work.inputs[torch.stack([rows[:, 0], memory["rows"][entries]], dim=1)]  # [jobs, new and old, ...]
+        fresh = network.factors(work.weights.params, x[:, 0], labels[:, 0], work.layer_seed)
+        signs = fresh.new_tensor([1, -1]).expand(len(x), 2)
+        change = network.expand(torch.stack([fresh, memory["factors"][entries]], dim=1), x, signs)
+        memory["factors"][entries], memory["rows"][entries] = fresh, rows[:, 0]
+
+        # The message is the change plus the old mean, which is the new mean plus the rest of the change.
+        share, at = fresh.new_tensor([[1 / len(job.rows)] for job in work.jobs]), places(work)
+        means = memory["means"][at].addcmul_(change, share)
+        if not isinstance(at, slice):
+            memory["means"][at] = means
+        return torch.addcmul(means, change, 1 - share, out=change)

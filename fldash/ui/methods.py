@@ -1,0 +1,64 @@
+"""Methods: what can I choose from, and how does each work?"""
+
+from typing import Any
+
+import streamlit as st
+
+from fldash import catalog, manual
+from fldash.method import Method
+from fldash.presets import FEATURED, preset_values
+from fldash.ui import actions
+from fldash.ui.shell import literal, plain
+
+
+def show() -> None:
+    st.title("How does each method work?", anchor=False)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        kind = st.segmented_control(
+            "Kind",
+            list(manual.KINDS),
+            default="defense",
+            required=True,
+            format_func=lambda kind: manual.KINDS[kind][0],
+            label_visibility="collapsed",
+        )
+        search = st.text_input("Search", placeholder="Search all", label_visibility="collapsed", width=260).casefold()
+    found = [
+        method
+        for method in catalog.methods()
+        if (
+            search in f"{method.name} {method.title} {manual.describe(method)}".casefold()
+            if search
+            else method.kind == kind
+        )
+    ]
+    st.caption(f"{len(found)} found" if search else manual.KINDS[kind or "defense"][1])
+    for first in range(0, len(found), 2):
+        for column, method in zip(st.columns(2), found[first : first + 2], strict=False):
+            with column.container(border=True, height="stretch", key=f"{method.kind}-{method.name}"):
+                _card(method)
+
+
+def _card(method: type[Method]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        plain(method.title, "name")
+        if st.button("Try it", key=f"try-{method.kind}-{method.name}", help="Open the form with this chosen."):
+            actions.edit(_draft_with(method))
+    idea, _, details = manual.describe(method).partition("\n\n")
+    st.markdown(idea)
+    with st.expander(f"Paper, assumptions and settings of {literal(method.name)}"):
+        st.markdown(details or "It has no settings.")
+
+
+def _draft_with(method: type[Method]) -> dict[str, Any]:
+    draft: dict[str, Any] = preset_values(FEATURED[0]) | {"name": f"Trying {method.title}", "notes": ""}
+    chosen = {"name": method.name}
+    if method.kind == "attack":
+        return draft | {"attacks": [chosen | {"clients": 4}]}
+    if method.kind == "stage":
+        return draft | {"defense": {"name": "stack", "stages": [chosen]}}
+    if method.kind == "partition":
+        return draft | {"data": draft["data"] | {"partition": chosen}}
+    if method.kind in ("training", "data"):
+        draft |= {"defense": {"name": "fedavg"}, "attacks": []}
+    return draft | {method.kind: chosen}
