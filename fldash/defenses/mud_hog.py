@@ -27,10 +27,11 @@ class ByHistory(Defense):
     confirm: int = Field(
         2, ge=1, le=limits.ROUNDS, title="Rounds to confirm", description="Twice as many for a targeted attacker."
     )
-    eps: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
-        "auto",
+    eps: Annotated[float, Field(gt=0)] | Literal["snug", "auto"] = Field(
+        "snug",
         title="DBSCAN radius (eps)",
-        description="A distance, or auto: twice the median distance at which a client has enough neighbors.",
+        description="A distance; or snug, 1.25 times the median distance at which a client has enough neighbors; or "
+        "auto, twice that distance, which misses noise unless it is far larger than the updates.",
     )
     min_samples: int = Field(
         5, ge=1, le=limits.CLIENTS, title="DBSCAN neighbors", description="For a cluster's core, itself included."

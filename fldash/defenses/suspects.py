@@ -11,6 +11,7 @@ from fldash.defenses.geometry import Updates
 from fldash.defenses.round import Round
 
 TYPES = ("sign_flip", "noise", "targeted")
+RADIUS_FACTORS = {"auto": 2.0, "snug": 1.25}
 Record = dict[str, Any]
 
 
@@ -83,7 +84,7 @@ def find(round: Round, records: list[Record], short: Updates, eps: float | str, 
 def radius(distances: np.ndarray, eps: float | str, min_samples: int) -> float:
     if not isinstance(eps, str):
         return eps
-    return 2 * float(np.median(np.sort(distances, axis=1)[:, min_samples - 1]))
+    return RADIUS_FACTORS[eps] * float(np.median(np.sort(distances, axis=1)[:, min_samples - 1]))
 
 
 def _noisy(round: Round, short: Updates, pool: np.ndarray, eps: float | str, min_samples: int) -> np.ndarray:

@@ -1,0 +1,125 @@
+"""The studies behind docs/results.md. Each is a table whose cells are changes to a preset."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Changes = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    preset: str
+    rows: dict[str, Changes]
+    columns: dict[str, Changes]
+    metrics: tuple[str, ...] = ("accuracy", "attack_success")
+    seeds: tuple[int, ...] = (0, 1, 2)
+    shared: Changes = field(default_factory=dict)
+
+
+def defenses(**named: Any) -> dict[str, Changes]:
+    return {title.replace("_", " "): {"defense": defense} for title, defense in named.items()}
+
+
+def stack(*stages: str) -> Changes:
+    return {"defense": {"name": "stack", "stages": list(stages)}}
+
+
+def twenty(name: str, **settings: Any) -> Changes:
+    return {"attacks": [{"name": name, "clients": 20, **settings}]}
+
+
+def estimators(sgd: float, minibatch: float, saga: float) -> dict[str, Changes]:
+    rates = {"SGD": ("sgd", sgd), "Mini-batch": ("minibatch", minibatch), "SAGA": ("saga", saga)}
+    return {title: {"training": {"name": name, "lr": lr}} for title, (name, lr) in rates.items()}
+
+
+MEAN = {"name": "fedavg", "weighting": "uniform"}
+IID = {"data.partition": "iid"}
+SAGA_ATTACKS = {
+    "None": {"attacks": [], "clients": 50},
+    "Gaussian": twenty("gaussian"),
+    "Sign flip": twenty("sign_flip_mean"),
+    "Zero gradient": twenty("zero_gradient"),
+}
+MODELS_AND_RATES = [("logistic", 0.01), ("logistic", 0.1), ("mlp", 0.01), ("mlp", 0.1), ("mlp", 0.3), ("cnn", 0.1)]
+
+STUDIES = {
+    "flame_backdoor": Study(
+        "backdoor_flame",
+        defenses(FLAME="flame", FedAvg="fedavg"),
+        {"Backdoor": {}},
+        ("accuracy", "attack_success", "pooled_fpr"),
+        shared={"data.name": "fashion_mnist", "clients": 40, "attacks.0.clients": 8},
+    ),
+    "fedmdd": Study(
+        "fedmdd_mix",
+        defenses(FedAvg="fedavg", Median="median", FoolsGold="foolsgold")
+        | {"MUD-HoG": {"defense": "mud_hog"}, "FedMDD": {}},
+        {
+            "MNIST, IID": {"data.name": "mnist"} | IID,
+            "MNIST, skewed": {"data.name": "mnist"},
+            "Fashion-MNIST, IID": IID,
+            "Fashion-MNIST, skewed": {},
+        },
+    ),
+    "fedmdd_warmup": Study(
+        "fedmdd_mix",
+        {
+            "The backdoor stops after the warm-up": {"attacks.3.end": 3},
+            "`warmup = 1`": {"defense.warmup": 1},
+            '`eps = "auto"`': {"defense.eps": "auto"},
+            "Attack-free FedAvg": {"defense": "fedavg", "attack_free": True},
+        },
+        {"Fashion-MNIST, IID": IID, "Fashion-MNIST, skewed": {}},
+    ),
+    "fedmdd_eps": Study(
+        "fedmdd_mix",
+        {f"`{model}`, lr {lr}": {"model": model, "training": {"lr": lr}} for model, lr in MODELS_AND_RATES},
+        {
+            f"{split}, `{eps}`": {"defense.eps": eps} | changes
+            for split, changes in (("IID", IID), ("Skewed", {}))
+            for eps in ("auto", "snug")
+        },
+        ("noise_left_out", "pooled_fpr"),
+        seeds=(3,),
+        shared={"data.name": "fashion_mini", "rounds": 10},
+    ),
+    "flame": Study(
+        "flame_dba",
+        {
+            "FedAvg": {"defense": "fedavg"},
+            "FLAME": {},
+            "Without clustering": stack("median_clip", "bound_noise"),
+            "Without clipping": stack("majority_cluster", "bound_noise"),
+            "Without noise": stack("majority_cluster", "median_clip"),
+            "Attack-free FedAvg": {"defense": "fedavg", "attack_free": True},
+        },
+        {"Constrain-and-scale": twenty("constrain_and_scale"), "DBA": {}},
+    ),
+    "foolsgold": Study(
+        "foolsgold_sybil",
+        {"FoolsGold": {}, "FedAvg": {"defense": MEAN, "training.lr": 0.1}},
+        {"Five sybils": {}, "No attack": {"attack_free": True}},
+    ),
+    "saga_noise": Study(
+        "byrd_saga", estimators(0.02, 0.02, 0.02), {"Geometric median": {}}, ("optimality_gap", "message_variance")
+    ),
+    "saga_rules": Study(
+        "byrd_saga",
+        {title: SAGA_ATTACKS[title] for title in ("Gaussian", "Sign flip", "Zero gradient")},
+        defenses(Mean=MEAN, Median="median", Krum={"name": "krum", "f": 20}) | {"Geometric median": {}},
+        ("optimality_gap",),
+        seeds=(0, 1),
+    ),
+    "saga_mnist": Study(
+        "byrd_saga_mnist",
+        SAGA_ATTACKS,
+        {
+            f"{title}, {rule}": changes | {"defense": defense}
+            for title, changes in estimators(0.1, 0.5, 0.1).items()
+            for rule, defense in (("mean", MEAN), ("geometric median", "geometric_median"))
+        },
+        ("accuracy",),
+        seeds=(0,),
+    ),
+}

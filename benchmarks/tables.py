@@ -1,0 +1,19 @@
+"""Putting measured tables into the docs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def markdown(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in [head, ["---"] * len(head), *rows])
+
+
+def publish(page: str, name: str, text: str) -> None:
+    """Replace what stands between a table's two markers, and show it."""
+    path, block = DOCS / page, f"<!-- {name} -->\n{text}\n<!-- end -->"
+    print(block, flush=True)
+    content, found = re.subn(f"<!-- {name} -->.*?<!-- end -->", lambda _: block, path.read_text("utf-8"), flags=re.S)
+    path.write_text(content if found else f"{content}\n{block}\n", "utf-8")
