@@ -11,6 +11,8 @@ def main() -> None:
         st.Page("pages/home.py", title="Home", icon=":material/home:", default=True),
         st.Page("pages/new.py", title="New experiment", icon=":material/science:"),
         st.Page("pages/live.py", title="Live run", icon=":material/monitoring:"),
+        st.Page("pages/compare.py", title="Compare", icon=":material/stacked_line_chart:"),
+        st.Page("pages/demo.py", title="Demo", icon=":material/co_present:"),
         st.Page("pages/methods.py", title="Methods", icon=":material/menu_book:"),
     ]
     with frame():

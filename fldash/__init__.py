@@ -7,9 +7,19 @@ if TYPE_CHECKING:
     from fldash.defenses import ServerContext, Verdict, make_defense
     from fldash.errors import InputError
     from fldash.experiment import Experiment
+    from fldash.runs.export import load_run
     from fldash.simulation import RoundRecord, simulate
 
-__all__ = ["Experiment", "InputError", "RoundRecord", "ServerContext", "Verdict", "make_defense", "simulate"]
+__all__ = [
+    "Experiment",
+    "InputError",
+    "RoundRecord",
+    "ServerContext",
+    "Verdict",
+    "load_run",
+    "make_defense",
+    "simulate",
+]
 
 # Loaded on first use: importing torch takes seconds, and commands that only read stored runs do not need it.
 _MODULES = {
@@ -18,6 +28,7 @@ _MODULES = {
     "RoundRecord": "simulation",
     "ServerContext": "defenses",
     "Verdict": "defenses",
+    "load_run": "runs.export",
     "make_defense": "defenses",
     "simulate": "simulation",
 }

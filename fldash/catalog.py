@@ -78,3 +78,25 @@ def entry(method: type[Method]) -> dict[str, Any]:
         for name, parameter in parameters(method).items()
     }
     return {"kind": method.kind, "name": method.name, "params": described}
+
+
+def in_words(settings: Settings, prefix: str = "") -> dict[str, str]:
+    """Every setting under its title, such as "Defense: Attackers assumed (f)"."""
+    found: dict[str, str] = {}
+    for name, parameter in parameters(type(settings)).items():
+        value, title = getattr(settings, name), f"{prefix}{parameter.title}"
+        if parameter.is_method:
+            for number, method in enumerate(value if parameter.is_list else [value], start=1):
+                own = f"{title.removesuffix('s')} {number}" if parameter.is_list else title
+                found |= {own: method.title} | in_words(method, f"{own}: ")
+        elif prefix or name not in ("name", "notes", "seed", "device"):
+            found[title] = _value_in_words(value)
+    return found
+
+
+def _value_in_words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_value_in_words, value))
+    if value is None or isinstance(value, bool):
+        return {None: "automatic", True: "yes", False: "no"}[value]
+    return value.replace("_", " ") if isinstance(value, str) else f"{value:.12g}"

@@ -1,5 +1,7 @@
 """The plain words for every code that is stored, shared by the pages, the reports and the command line."""
 
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 MISSING = "–"
@@ -75,7 +77,7 @@ LABELS = {
     "streak": "suspicious rounds in a row",
     "f": "attackers assumed",
     "eps": "DBSCAN radius",
-    "masked": "share of numbers masked",
+    "masked": "numbers masked",
     "epsilon": "privacy spent (epsilon)",
 }
 
@@ -110,6 +112,23 @@ def number(value: float | None) -> str:
     if value is None or value != value:
         return MISSING
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def fact(name: str, value: float | None) -> str:
+    return percent(value) if name == "masked" else number(value)
+
+
+def points(difference: float) -> str:
+    """A difference between two rates."""
+    return f"{100 * difference:+.1f}".replace("-0.0", "+0.0").replace("-", "−")
+
+
+def spread(values: Sequence[float], *, is_rate: bool = True) -> str:
+    """The mean and standard deviation over seeds. One seed has no spread, which is not a spread of 0."""
+    show = percent if is_rate else number
+    if len(values) < 2:
+        return show(values[0] if values else None)
+    return f"{show(statistics.mean(values))} ± {show(statistics.stdev(values))}"
 
 
 def plural(count: int, noun: str) -> str:

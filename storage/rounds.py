@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Result, insert, select
+from sqlalchemy import Connection, Result, func, insert, select
 
 from storage.schema import METRICS, client_rounds, clients, rounds
 
@@ -37,10 +37,10 @@ def latest(connection: Connection, run_id: int) -> dict[str, Any] | None:
     return dict(row) if row else None
 
 
-def confusion(connection: Connection, run_id: int) -> tuple[int, list[list[int]]] | None:
+def confusion(connection: Connection, run_id: int, up_to: int) -> tuple[int, list[list[int]]] | None:
     """The last round that has one, with its matrix."""
     query = select(rounds.c.round, rounds.c.confusion).where(rounds.c.run_id == run_id, rounds.c.confusion.is_not(None))
-    row = connection.execute(query.order_by(rounds.c.round.desc()).limit(1)).first()
+    row = connection.execute(query.where(rounds.c.round <= up_to).order_by(rounds.c.round.desc()).limit(1)).first()
     return (row.round, row.confusion) if row else None
 
 
@@ -66,3 +66,21 @@ def evidence(
         # Naming the rounds turns a scan of the whole run into one look-up a round.
         query = query.where(table.c.round.in_(select(rounds.c.round).where(rounds.c.run_id == run_id)))
     return _columns(connection.execute(query if client is None else query.where(table.c.client == client)))
+
+
+def by_attack(connection: Connection, run_id: int, after: int, up_to: int) -> Columns:
+    """For each round and attack (-1 for none): how many updates came, how many were left out, and their weight."""
+    own = client_rounds.c
+    keys = (own.round, func.coalesce(clients.c.attack, -1).label("attack"), own.attacking)
+    counts = (func.count().label("updates"), func.count().filter(~own.selected).label("left_out"))
+    query = select(*keys, *counts, func.total(own.weight).label("weight"))
+    query = query.join_from(client_rounds, clients, (clients.c.run_id == own.run_id) & (clients.c.client == own.client))
+    return _columns(
+        connection.execute(query.where(own.run_id == run_id, own.round.between(after + 1, up_to)).group_by(*keys))
+    )
+
+
+def left_out_by_client(connection: Connection, run_id: int) -> dict[int, float]:
+    own = client_rounds.c
+    query = select(own.client, func.count().filter(~own.selected) / func.count()).where(own.run_id == run_id)
+    return {client: float(share) for client, share in connection.execute(query.group_by(own.client))}

@@ -25,7 +25,7 @@ HEADINGS = {
 
 
 def is_rate(metric: str) -> bool:
-    return metric not in ("loss", *LOG_METRICS)
+    return metric not in ("loss", "epsilon", *LOG_METRICS)
 
 
 def line(series: pd.Series, name: str, style: dict[str, Any], value_format: str = ".1%") -> Trace:
@@ -130,3 +130,24 @@ def success_by_attack(history: History) -> Chart | None:
         for index, number in enumerate(table)
     ]
     return _by_round(history.run, "attack_success", traces, ("Which attack works?", "Success of each targeted attack"))
+
+
+def headline(history: History, controls: dict[str, History]) -> dict[str, Chart]:
+    metrics = ("accuracy", "attack_success", *LOG_METRICS)
+    return {metric: curve(history, controls, metric) for metric in metrics if history.has(metric)}
+
+
+def facts(history: History) -> dict[str, Chart]:
+    """What the defense reported of each round as a whole, where that is worth a curve."""
+    latest, charts = history.facts(history.last_round)["facts"], {}
+    headings = {
+        "masked": ("How much of the model stood still?", "Share of coordinates masked or reversed by the sign vote"),
+        "epsilon": ("How much privacy is spent?", f"Epsilon so far, at delta {latest.get('delta')}; lower is better"),
+    }
+    shown = history.metrics["evidence"].loc[thinned(history.metrics.index, MOST_POINTS)]
+    for name, heading in headings.items():
+        series = shown.map(lambda stored, name=name: stored["facts"].get(name)).astype(float)
+        if series.notna().any():
+            trace = line(series, "This run", LINES["run"], ".1%" if is_rate(name) else ".3g")
+            charts[name] = _by_round(history.run, name, [trace], heading)
+    return charts

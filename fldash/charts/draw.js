@@ -1,5 +1,5 @@
 // Draws one chart into `root`, for the dashboard and the report alike. The figure takes the page's text color.
-function drawChart(root, chart, onClient) {
+function drawChart(root, chart, onClick) {
   if (!root.querySelector(".fl-plot")) {
     root.innerHTML = '<p class="fl-chart-title"></p><p class="fl-chart-subtitle"></p><div class="fl-plot"></div>';
     const created = root.querySelector(".fl-plot");
@@ -24,7 +24,8 @@ function drawChart(root, chart, onClient) {
   plot.removeAllListeners("plotly_click");
   plot.on("plotly_click", ({ points: [point] }) => {
     // A trace's `meta` holds the client behind each of its points, or each row of a heatmap.
-    const client = point.data.meta?.[Array.isArray(point.pointIndex) ? point.pointIndex[0] : point.pointIndex];
-    if (client !== undefined && onClient) onClient(client);
+    const isCell = Array.isArray(point.pointIndex);
+    const item = point.data.meta?.[isCell ? point.pointIndex[0] : point.pointIndex];
+    if (item !== undefined && onClick) onClick([item, isCell ? point.x : null]);
   });
 }

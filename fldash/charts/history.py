@@ -9,11 +9,11 @@ import pandas as pd
 
 from fldash import words
 from fldash.runs import Library
+from fldash.runs.export import EVIDENCE_TYPES
 from storage import Run, rounds
 from storage.schema import METRICS
 
 GRID_COLUMNS = ("weight", "clip_factor", "cluster_label", "selected")
-FLOAT_COLUMNS = ("weight", "clip_factor", "update_norm", "score", "map_x", "map_y")
 
 
 class History:
@@ -26,6 +26,8 @@ class History:
         self.metrics = pd.DataFrame()
         """One row for each recorded round, which is its index."""
         self._grids: dict[int, np.ndarray] = {}
+        self._by_group: list[pd.DataFrame] = []
+        self._grouped_through = 0
 
     @property
     def last_round(self) -> int:
@@ -68,7 +70,7 @@ class History:
         """One row for each client and round, with the client's name and true role."""
         with self.library.database.read() as connection:
             columns = rounds.evidence(connection, self.run.id, in_rounds=(round and [round]) or None, client=client)
-        frame = pd.DataFrame(columns).astype(dict.fromkeys(FLOAT_COLUMNS, float) | {"client": int, "selected": bool})
+        frame = pd.DataFrame(columns).astype(EVIDENCE_TYPES)
         return frame.join(self.roster[["name", "role", "group"]], on="client")
 
     def grids(self, wanted: Sequence[int]) -> dict[str, np.ndarray]:
@@ -85,9 +87,43 @@ class History:
         self._grids = {round: self._grids[round] for round in wanted}
         return dict(zip(GRID_COLUMNS, np.array(list(self._grids.values()), dtype=float).T, strict=True))
 
-    def confusion(self) -> tuple[int, np.ndarray] | None:
+    def group_totals(self) -> pd.DataFrame:
+        """For each true group: its updates, how many were judged and left out, and their say in equal shares."""
+        if self._grouped_through < self.last_round:
+            with self.library.database.read() as connection:
+                new = pd.DataFrame(rounds.by_attack(connection, self.run.id, self._grouped_through, self.last_round))
+            self._grouped_through = self.last_round
+            if len(new):
+                self._by_group.append(self._totals(new))
+        if not self._by_group:
+            return pd.DataFrame()
+        self._by_group = [pd.concat(self._by_group).groupby(level=0).sum()]
+        names = self.roster.groupby("attack")[["group", "role"]].first()
+        return self._by_group[0].join(names).iloc[::-1].set_index("group")
+
+    def _totals(self, rows: pd.DataFrame) -> pd.DataFrame:
+        whole = rows.groupby("round")[["weight", "updates"]].transform("sum")
+        judged = rows["round"].map(lambda round: self.facts(round)["judges_clients"])
+        rows = rows.assign(
+            say=(rows["weight"] * whole["updates"] / whole["weight"]).fillna(0),
+            judged=rows["updates"] * judged,
+            left_out=rows["left_out"] * judged,
+        )
+        # An attacker outside its schedule counts as neither.
+        attackers = self.roster.loc[self.roster["role"] == "attacker", "attack"]
+        rows = rows[rows["attacking"].eq(True) | ~rows["attack"].isin(attackers)]
+        return rows.groupby("attack")[["updates", "judged", "left_out", "say"]].sum()
+
+    def left_out_by_client(self) -> dict[int, float] | None:
+        """The share of its rounds in which each client was left out, if the defense judges clients."""
+        if self.value("pooled_fpr") is None:
+            return None
         with self.library.database.read() as connection:
-            found = rounds.confusion(connection, self.run.id)
+            return rounds.left_out_by_client(connection, self.run.id)
+
+    def confusion(self, up_to: int | None = None) -> tuple[int, np.ndarray] | None:
+        with self.library.database.read() as connection:
+            found = rounds.confusion(connection, self.run.id, up_to or self.last_round)
         return found and (found[0], np.array(found[1]))
 
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from fldash import words
 from fldash.charts.history import History
 from fldash.words import percent
+from storage import Run
 
 SLIGHT_ACCURACY_LOSS = 0.03
 SLIGHT_SUCCESS = 0.05
@@ -36,6 +37,22 @@ def has_attackers(history: History) -> bool:
 
 def is_targeted(history: History) -> bool:
     return any(attack["is_targeted"] for attack in history.run.about["attacks"])
+
+
+def has_sticker(run: Run) -> bool:
+    """Whether there is a backdoor to show on a picture."""
+    return run.about["is_image"] and any(attack["is_trigger"] for attack in run.about["attacks"])
+
+
+def control_notices(run: Run, controls: dict[str, Run]) -> list[str]:
+    notices = []
+    for kind in run.controls:
+        name = words.CONTROLS[kind].lower()
+        if kind not in controls:
+            notices.append(f"The {name} control was deleted, so it is not drawn. Clone this run to get a new one.")
+        elif controls[kind].status == "failed":
+            notices.append(f"The {name} control failed. {controls[kind].error}")
+    return notices
 
 
 def _control_value(control: History, metric: str, round: int) -> str:

@@ -19,6 +19,7 @@ ROLE_COLORS = {"honest": "#2b8cd6", "unreliable": "#e69f00", "attacker": "#d55e0
 ROLE_SYMBOLS = {"honest": "circle", "unreliable": "diamond", "attacker": "x"}
 # What the defense did with it.
 KEPT, TURNED_DOWN, LEFT_OUT = "#009e73", "#9a6fd0", "#8a8f98"
+DECISIONS = {"Kept": KEPT, "Turned down": TURNED_DOWN, "Left out": LEFT_OUT}
 LINES = {
     "run": {"color": KEPT, "width": 3},
     "undefended": {"color": "#cc6699", "width": 2, "dash": "dash"},

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fldash.cli import catalog, dashboard, manage, run
+from fldash.cli import catalog, dashboard, manage, run, share
 from fldash.cli.output import errors
 from fldash.errors import InputError
 from storage import StorageError
@@ -24,6 +24,8 @@ for command in (
     manage.stop,
     run.resume,
     manage.delete,
+    share.export,
+    share.report,
     catalog.methods,
 ):
     app.command()(command)

@@ -53,8 +53,12 @@ class Network(ABC):
     """A model fitted to a data set's shape. It holds no weights of its own."""
 
     shapes: dict[str, torch.Size]
-    has_buffers = False
+    buffer_names: tuple[str, ...] = ()
     is_convex = False
+
+    @property
+    def has_buffers(self) -> bool:
+        return bool(self.buffer_names)
 
     @property
     def size(self) -> int:
@@ -68,6 +72,12 @@ class Network(ABC):
     def named(self, weights: Weights) -> dict[str, Tensor]:
         """The state dict of the equivalent `nn.Module`."""
         return dict(zip(self.shapes, self.split(weights.params), strict=True))
+
+    def from_named(self, tensors: dict[str, Tensor]) -> Weights:
+        """The reverse of `named`."""
+        params = torch.cat([tensors[name].flatten() for name in self.shapes])
+        buffers = [tensors[name].flatten().double() for name in self.buffer_names]
+        return Weights(params, torch.cat([params[:0].double(), *buffers]))
 
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> Weights: ...

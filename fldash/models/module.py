@@ -44,7 +44,7 @@ class ModuleNetwork(Network):
         with torch.device("meta"):
             outline = build()
         self.shapes = {name: tensor.shape for name, tensor in _trainable(outline).items()}
-        self.has_buffers = any(True for _ in outline.buffers())
+        self.buffer_names = tuple(name for name, _ in outline.named_buffers())
 
     @cached_property
     def _module(self) -> nn.Module:
@@ -79,7 +79,8 @@ class ModuleNetwork(Network):
         return module
 
     def named(self, weights: Weights) -> dict[str, Tensor]:
-        return dict(self.loaded(weights).state_dict())
+        module = self.loaded(weights)
+        return dict(module.named_buffers()) | module.state_dict()
 
     @torch.no_grad()
     def logits(self, weights: Weights, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 import fldash
+from fldash import catalog
 from fldash.defenses.base import recipe
 from fldash.experiment import Experiment
 from fldash.population import server_samples, server_samples_needed
@@ -170,6 +171,7 @@ def about(plan: Plan) -> dict[str, Any]:
         "defense_idea": experiment.rule.paragraphs(),
         "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
+        "settings": catalog.in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,
         "test_samples": len(data.test_y),

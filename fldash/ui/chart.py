@@ -1,8 +1,8 @@
 """A chart that keeps its zoom when its data changes, which `st.plotly_chart` does not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
@@ -11,9 +11,14 @@ from fldash.ui.server import plotly_url
 
 _MOUNT = """
 export default function ({ data, parentElement, setTriggerValue }) {
-  if (data) drawChart(parentElement.querySelector(".fl-chart"), data, (client) => setTriggerValue("client", client));
+  if (data) drawChart(parentElement.querySelector(".fl-chart"), data, (click) => setTriggerValue("click", click));
 }
 """
+
+
+class Click(NamedTuple):
+    client: int
+    round: int | None
 
 
 @cache
@@ -27,19 +32,21 @@ def preload() -> None:
     _component()(key="preload", height=0)
 
 
-def chart(content: Chart, key: str) -> int | None:
+def chart(content: Chart, key: str) -> Click | None:
     """Draw it, and return the client that was just clicked, if any."""
-    clicked = _component()(data=content.payload(), key=key, on_client_change=lambda: None).client
-    return clicked if isinstance(clicked, int) else None
+    clicked = _component()(data=content.payload(), key=key, on_click_change=lambda: None).click
+    match clicked:
+        case [int(client), round]:
+            return Click(client, round if isinstance(round, int) else None)
+    return None
 
 
-def chart_row(charts: dict[str, Chart | None], widths: Sequence[float] | None = None) -> int | None:
+def chart_row(charts: Mapping[str, Chart | None]) -> Click | None:
     """Side by side, leaving out those that are None."""
     shown = {key: content for key, content in charts.items() if content}
-    columns = st.columns(widths or len(shown), gap="medium") if shown else []
+    columns = st.columns(len(shown), gap="medium") if shown else []
     clicked = None
     for column, (key, content) in zip(columns, shown.items(), strict=True):
         with column:
-            client = chart(content, key)
-            clicked = clicked if client is None else client
+            clicked = chart(content, key) or clicked
     return clicked

@@ -109,10 +109,21 @@ def _row(run: Run) -> None:
     with buttons.container(horizontal=True, horizontal_alignment="right"):
         if st.button("Open", key=f"open-{run.id}"):
             actions.open_run(run.id)
-        can = {"Stop": run.is_active, "Resume": run.status in RESUMABLE, "Clone": True, "Rename": True, "Delete": True}
+        can = {
+            "Stop": run.is_active,
+            "Resume": run.status in RESUMABLE,
+            "Clone": True,
+            "Compare": True,
+            "Rename": True,
+            "Delete": True,
+        }
         choice = st.menu_button("More", [action for action, allowed in can.items() if allowed], key=f"more-{run.id}")
     if choice == "Clone":
         actions.clone(run)
+    elif choice == "Compare":
+        others = [one.id for one in open_library().every()[::-1] if not one.is_control and one.id != run.id]
+        compared = [run.id, *(others[:1] or run.controls.values())]
+        st.switch_page("pages/compare.py", query_params={"runs": ",".join(map(str, compared))})
     elif choice == "Stop":
         open_library().stop(run.id)
     elif choice == "Resume":

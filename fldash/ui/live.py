@@ -1,49 +1,27 @@
 """Live run: is the defense working, and why?"""
 
+from collections.abc import Iterable
+
 import streamlit as st
 import tomli_w
 
 from fldash import words
-from fldash.charts import curves, heatmaps, outcome
+from fldash.charts import curves, detection, heatmaps, outcome
 from fldash.charts.history import History
+from fldash.charts.style import Chart
 from fldash.runs import open_library, pool
-from fldash.ui import actions
+from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
+from fldash.ui.histories import history_of, linked_run
 from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain
 from storage import RESUMABLE, Run
 
 REFRESH_SECONDS = 1
-KEPT_HISTORIES = 12
 WHAT_NEXT = {
     "stopped": "This run was stopped. Resume goes on from where it was.",
     "interrupted": "The process that computed this run ended unexpectedly. Resume goes on from its last checkpoint.",
     "diverged": "The charts show the rounds up to then. Clone it to try a lower learning rate or a defense.",
 }
-
-
-def history_of(run: Run) -> History:
-    """This tab's view of a run, brought up to date."""
-    kept: dict[int, History] = st.session_state.setdefault("histories", {})
-    history = kept.pop(run.id, None) or History(open_library(), run)
-    history.refresh(run)
-    kept[run.id] = history
-    if len(kept) > KEPT_HISTORIES:
-        del kept[next(iter(kept))]
-    return history
-
-
-def linked_run() -> Run | None:
-    """The run that the address names. Says so on the page if there is none."""
-    asked = st.query_params.get("run", "")
-    run = open_library().find(int(asked)) if asked.isdecimal() and len(asked) < 19 else None
-    if run is None:
-        st.title("There is no such run", anchor=False)
-        plain(
-            f"The link asks for run “{asked[:40]}”. It was deleted, or it belongs to another fldash home folder.",
-            "body",
-        )
-        st.page_link("pages/home.py", label="See the runs that exist", icon=":material/home:")
-    return run
 
 
 def show() -> None:
@@ -57,7 +35,16 @@ def show() -> None:
         st.query_params["run"] = str(newest.id)
     if run := linked_run():
         polling = _is_changing(run, library.controls(run))
-        st.fragment(_body, run_every=REFRESH_SECONDS if polling else None)(run.id, polling)
+        every = REFRESH_SECONDS if polling else None
+        st.fragment(_body, run_every=every)(run.id, polling)
+        st.fragment(_inspector, run_every=inspector.PLAY_SECONDS if inspector.is_playing(run.id) else every)(run.id)
+        inspector.story_dialog(history_of(run))
+
+
+def _inspector(run_id: int) -> None:
+    with errors_shown():
+        if (run := open_library().find(run_id)) and (history := history_of(run)).last_round:
+            inspector.show(history)
 
 
 def _is_changing(run: Run, controls: dict[str, Run]) -> bool:
@@ -88,7 +75,7 @@ def _body(run_id: int, polling: bool) -> None:
 
 
 def _header(run: Run, controls: dict[str, Run]) -> None:
-    heading, progress, buttons = st.columns((6, 2.6, 3.2), vertical_alignment="center")
+    heading, progress, buttons = st.columns((5.6, 2.4, 4), vertical_alignment="center")
     with heading.container(gap=None):
         plain(run.name, "title", "h1")
         plain(
@@ -113,6 +100,7 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
             st.rerun()
         if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
             actions.clone(run)
+        sharing.share_menu(run)
 
 
 def _notices(run: Run, controls: dict[str, Run]) -> None:
@@ -125,13 +113,7 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
     elif not run.rounds_done or run.rounds_done < min(run.experiment["record_every"], run.rounds_total):
         doing = "It is waiting for a worker" if run.status == "queued" else "A worker has started on it"
         st.info(f"No rounds yet. {doing}; this page fills in by itself.", icon=":material/hourglass_top:")
-    for kind in run.controls:
-        name = words.CONTROLS[kind].lower()
-        if kind not in controls:
-            st.info(f"The {name} control was deleted, so it is not drawn. Clone this run and launch it to get one.")
-        elif controls[kind].status == "failed":
-            st.warning(literal(f"The {name} control failed. {controls[kind].error}"))
-    for notice in run.notices:
+    for notice in [*outcome.control_notices(run, controls), *run.notices]:
         st.warning(literal(notice))
 
 
@@ -141,22 +123,24 @@ def _tiles(history: History, controls: dict[str, History]) -> None:
 
 
 def _results(history: History, controls: dict[str, History]) -> None:
-    def curve_row(*metrics: str) -> None:
-        chart_row(
-            {
-                f"{metric}-{history.run.id}": curves.curve(history, controls, metric)
-                for metric in metrics
-                if history.has(metric)
-            }
-        )
+    def row(name: str, charts: Iterable[Chart | None]) -> None:
+        chart_row({f"{name}-{index}-{history.run.id}": one for index, one in enumerate(charts)})
 
-    main, more, settings = st.tabs(["Outcome", "Loss and weight", "Settings"], key="results", on_change="rerun")
+    names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings"]
+    main, by_type, by_class, more, settings = st.tabs(names, key="results", on_change="rerun")
     if main.open:
         with main:
-            curve_row("accuracy", "attack_success")
+            row("outcome", curves.headline(history, controls).values())
+    if by_type.open:
+        with by_type:
+            say = curves.curve(history, controls, "attacker_weight") if history.has("attacker_weight") else None
+            row("type", [*detection.by_group(history), say])
+    if by_class.open:
+        with by_class:
+            row("class", detection.by_class(history, controls))
     if more.open:
         with more:
-            curve_row("loss", "attacker_weight")
+            row("more", [curves.curve(history, controls, "loss"), curves.success_by_attack(history)])
     if settings.open:
         with settings:
             plain(history.run.notes, "body")
@@ -165,7 +149,12 @@ def _results(history: History, controls: dict[str, History]) -> None:
 
 
 def _evidence(history: History) -> None:
+    run, span = history.run, None
     st.header("What the defense did", anchor=False)
-    plain(f"{history.run.about['defense']}: {' '.join(history.run.about['defense_idea'])}", "body")
+    plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
     st.caption("Each row is a client. The strip on the left shows who it really is, which the defense is never told.")
-    chart_row({f"{name}-{history.run.id}": one for name, one in heatmaps.heatmaps(history).items()})
+    if run.rounds_total // run.experiment["record_every"] > heatmaps.MOST_ROUNDS:
+        span = st.slider("Rounds shown", 1, run.rounds_total, (1, run.rounds_total), key=f"span-{run.id}")
+    charts = heatmaps.heatmaps(history, span if span and len(history.metrics.loc[span[0] : span[1]]) else None)
+    inspector.open_story(chart_row({f"{name}-{run.id}": one for name, one in charts.items()}))
+    chart_row({f"{name}-{run.id}": one for name, one in curves.facts(history).items()})

@@ -5,11 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from fldash.charts.tables import table_html
 from fldash.errors import InputError
 from storage import StorageError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 STATUS_BADGES = {
     "queued": ":gray-badge[:material/schedule: Queued]",
@@ -32,6 +37,10 @@ def plain(text: str, style: str, tag: str = "p") -> None:
     st.html(f'<{tag} class="fl-{style}">{html.escape(text)}</{tag}>')
 
 
+def table(cells: "pd.DataFrame") -> None:
+    st.html(table_html(cells))
+
+
 @contextmanager
 def errors_shown() -> Iterator[None]:
     """Fragments, dialogs and callbacks run on their own, so each needs this too."""
@@ -47,6 +56,7 @@ def frame() -> Iterator[None]:
     here = Path(__file__).parent
     st.set_page_config(page_title="fldash", page_icon=str(here / "icon.svg"), layout="wide")
     st.logo(str(here / "icon.svg"))
+    st.html(here.parent / "charts" / "shared.css")
     st.html(here / "style.css")
     with errors_shown():
         yield

@@ -1,0 +1,102 @@
+"""Several runs side by side. Those that differ only in their seed form one group."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fldash import words
+from fldash.charts import curves
+from fldash.charts.history import History, thinned
+from fldash.charts.style import SERIES, Chart, Trace, round_axis, tint
+
+NOT_SETTINGS = ("name", "notes", "seed", "device")
+OUTCOMES = ("accuracy", "attack_success", "optimality_gap", "tpr", "fpr")
+DASHES = ("solid", "dash", "dot", "dashdot")
+
+
+@dataclass(frozen=True)
+class Group:
+    letter: str
+    histories: list[History]
+
+    @property
+    def name(self) -> str:
+        return f"{self.letter}: {self.histories[0].run.name}"
+
+    @property
+    def seeds(self) -> list[History]:
+        """One run for each seed, the most advanced: a repeat is no further evidence."""
+        by_progress = sorted(self.histories, key=lambda one: one.last_round)
+        return list({one.run.experiment["seed"]: one for one in by_progress}.values())
+
+    def finals(self, metric: str) -> list[float]:
+        runs = [one.run for one in self.seeds if one.run.status == "finished"]
+        return [value for run in runs if (value := run.final.get(metric)) is not None]
+
+
+def grouped(histories: Sequence[History]) -> list[Group]:
+    found: dict[str, list[History]] = {}
+    for history in histories:
+        settings = {key: value for key, value in history.run.experiment.items() if key not in NOT_SETTINGS}
+        found.setdefault(json.dumps(settings, sort_keys=True), []).append(history)
+    return [Group(chr(65 + index) if index < 26 else str(index + 1), one) for index, one in enumerate(found.values())]
+
+
+def curve(groups: Sequence[Group], metric: str) -> Chart | None:
+    traces: list[Trace] = []
+    lines, last = [], max(one.run.rounds_total for group in groups for one in group.histories)
+    for index, group in enumerate(groups):
+        columns = [one.metrics[metric] for one in group.seeds if one.has(metric)]
+        if not columns:
+            continue
+        # Only rounds that every seed has reached, or the mean would jump where one ends.
+        table, color = pd.concat(columns, axis=1).dropna(), SERIES[index % len(SERIES)]
+        table = table.loc[thinned(table.index, curves.MOST_POINTS)]
+        if len(columns) > 1:
+            rounds, edges = table.index.tolist(), table.max(axis=1).tolist() + table.min(axis=1).tolist()[::-1]
+            band = {"x": rounds + rounds[::-1], "y": edges, "fill": "toself", "fillcolor": tint(color, 0.2)}
+            traces.append({"type": "scatter", "mode": "none", "hoverinfo": "skip", **band})
+        style = {"color": color, "width": 2.5, "dash": DASHES[index % len(DASHES)]}
+        lines.append(curves.line(table.mean(axis=1), group.letter, style, ".1%" if curves.is_rate(metric) else ".3g"))
+    if not lines:
+        return None
+    layout = {
+        "xaxis": round_axis(0.5, last + 0.5),
+        "yaxis": curves.value_axis(metric),
+        "annotations": curves.end_labels(lines, metric, 215),
+        "showlegend": False,
+        "hovermode": "x unified",
+        "margin": {"r": 25},
+    }
+    title, subtitle = curves.HEADINGS[metric]
+    return Chart(title, subtitle + ". Band: lowest to highest seed" * bool(traces), traces + lines, layout, 280)
+
+
+def outcomes(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
+    rows = []
+    for group in groups:
+        row = {"Runs": group.name + " (baseline)" * (group is baseline), "Seeds": _seeds(group)}
+        for metric in OUTCOMES:
+            values, base, is_rate = group.finals(metric), baseline.finals(metric), curves.is_rate(metric)
+            row[words.METRICS[metric]] = words.spread(values, is_rate=is_rate)
+            if values and base and is_rate and group is not baseline:
+                row[words.METRICS[metric]] += f" ({words.points(statistics.mean(values) - statistics.mean(base))})"
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    return table.loc[:, (table != words.MISSING).any()]
+
+
+def _seeds(group: Group) -> str:
+    statuses = pd.Series([one.run.status for one in group.seeds]).value_counts()
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
+
+
+def differences(groups: Sequence[Group]) -> pd.DataFrame:
+    """One row for each setting in which the groups differ."""
+    table = pd.DataFrame({group.letter: group.histories[0].run.about["settings"] for group in groups}).fillna(
+        words.MISSING
+    )
+    return table[table.nunique(axis=1) > 1].rename_axis("Setting").reset_index()

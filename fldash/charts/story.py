@@ -1,0 +1,92 @@
+"""One client: its data, its history, and what became of its update in a round."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fldash import words
+from fldash.charts.history import History, thinned
+from fldash.charts.inspection import decisions
+from fldash.charts.style import DECISIONS, ROLE_COLORS, Chart, round_axis, text
+
+MOST_BARS = 300
+
+
+@dataclass(frozen=True)
+class Story:
+    truth: str
+    record: str
+    sentence: str
+    charts: dict[str, Chart | None]
+
+
+def round_sentence(history: History, client: int, round: int) -> str:
+    everyone, facts = history.evidence(round=round), history.facts(round)
+    own = everyone[everyone["client"] == client]
+    if own.empty:
+        return f"Round {round}: no update came from it."
+    row, median = own.iloc[0], everyone["update_norm"].median()
+    parts = [f"Round {round}: {words.reason(row['reason'])}."]
+    if pd.notna(row["update_norm"]) and median > 0:
+        times = row["update_norm"] / median
+        parts.append(
+            f"Its update was {f'{times:.1f}' if 0.1 <= times < 100 else words.number(times)} times the median size."
+        )
+    if row["selected"] and row["clip_factor"] != 1:
+        parts.append(f"It counted at {words.percent(row['clip_factor'])} of its length.")
+    if pd.notna(row["score"]):
+        against = "" if facts["threshold"] is None else f", against a threshold of {words.number(facts['threshold'])}"
+        parts.append(f"Its {words.label(facts['score_name'])} was {words.number(row['score'])}{against}.")
+    if pd.notna(row["verdict"]):
+        parts.append(f"The defense's verdict: {words.VERDICTS.get(row['verdict'], row['verdict']).lower()}.")
+    details = row["details"] if isinstance(row["details"], dict) else {}
+    parts += [f"{words.capital(words.label(k))}: {words.number(v)}." for k, v in details.items() if v is not None]
+    return " ".join(parts)
+
+
+def _truth(history: History, client: int) -> str:
+    own, attacks = history.roster.loc[client], history.run.about["attacks"]
+    holds = f"It holds {words.plural(own['samples'], 'sample')}."
+    if own["attack"] < 0:
+        return f"Really honest. {holds}"
+    role = "an attacker" if own["role"] == "attacker" else "honest but unreliable"
+    return f"Really {role} ({own['group'].lower()}). {holds} {attacks[own['attack']]['idea']}"
+
+
+def story(history: History, client: int, round: int) -> Story:
+    own, past = history.roster.loc[client], history.evidence(client=client)
+    past = past[past["round"] <= history.last_round].set_index("round")
+    past["decision"] = decisions(past) if len(past) else ""
+    counts = past["decision"].value_counts()
+    told = ", ".join(f"{name.lower()} in {counts[name]:,}" for name in DECISIONS if name in counts)
+    record = f"Of {words.plural(len(past), 'recorded round')} it was {told}." if told else "It has sent nothing."
+
+    shown = past.loc[thinned(past.index, MOST_BARS)]
+    facts = history.metrics["evidence"].loc[shown.index]
+    are_shares = any(one["weights_are_shares"] for one in facts)
+    shares = shown["weight"] / [1 if are_shares else one["total_weight"] or 1 for one in facts]
+
+    def by_round(title: str, subtitle: str, values: pd.Series, value_format: str) -> Chart:
+        traces = [
+            {"type": "scatter", "mode": "markers", "name": name, "marker": {"color": color, "size": 7}}
+            | {
+                "x": chosen.index.tolist(),
+                "y": chosen.tolist(),
+                "hovertemplate": f"Round %{{x}}: %{{y:{value_format}}}",
+            }
+            for name, color in DECISIONS.items()
+            if len(chosen := values[shown["decision"] == name])
+        ]
+        y_axis = {"rangemode": "tozero", "tickformat": value_format}
+        layout = {"xaxis": round_axis(0.5, history.run.rounds_total + 0.5), "yaxis": y_axis, "showlegend": True}
+        return Chart(title, subtitle, traces, layout | {"margin": {"b": 75}})
+
+    classes = {"type": "bar", "x": [text(name) for name in history.run.about["classes"]], "y": own["class_counts"]}
+    classes |= {"marker": {"color": ROLE_COLORS[own["role"]]}, "hovertemplate": "%{y} samples of %{x}<extra></extra>"}
+    say = "Share of coordinates" if are_shares else "Share of the weight"
+    charts: dict[str, Chart | None] = {
+        "data": Chart("Its data", "Samples by true class", [classes], {"xaxis": {"type": "category"}}),
+        "weight": by_round("Its say", say, shares, ".1%"),
+        "norm": by_round("How hard it pushed", "The length of its update", shown["update_norm"], ".3~g"),
+    }
+    return Story(_truth(history, client), record, round_sentence(history, client, round), charts)

@@ -1,0 +1,52 @@
+"""Commands that take results out of fldash."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fldash.cli.output import AsJson, RunId, errors, print_json
+from fldash.cli.output import out as console
+from fldash.errors import InputError
+from fldash.runs import open_library
+
+Force = Annotated[bool, typer.Option("--force", help="Replace files that exist and differ.")]
+
+
+def export(
+    run_id: RunId,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's tables as CSV and Parquet, its model as safetensors and its experiment as TOML."""
+    from fldash.runs.export import files, load_run, write_files
+
+    run = load_run(run_id)
+    written = write_files({name: make() for name, make in files(run).items()}, out, force=force)
+    if not run.model_path:
+        errors.print(f"Note: run {run_id} has no final model; it is {run.status}.")
+    _say_written(written, as_json)
+
+
+def report(
+    run_ids: Annotated[list[int], typer.Argument(metavar="ID...", help="Several runs are also compared.")],
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML file that tells the story of some runs, and opens offline."""
+    from fldash.charts.report import report as html
+
+    if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out takes a file that ends in .html; got {out}.")
+    content = html(open_library(), run_ids)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(content, encoding="utf-8")
+    _say_written([out], as_json)
+
+
+def _say_written(paths: list[Path], as_json: bool) -> None:
+    if as_json:
+        print_json([str(path) for path in paths])
+    else:
+        console.print("\n".join(f"Wrote {path}" for path in paths), soft_wrap=True)

@@ -1,0 +1,118 @@
+"""The round inspector and the client story, on the live page."""
+
+import html
+
+import streamlit as st
+
+from fldash.charts import detection, inspection
+from fldash.charts.history import History
+from fldash.charts.story import story
+from fldash.ui.chart import Click, chart_row
+from fldash.ui.shell import errors_shown, plain, table
+
+PLAY_SECONDS = 0.7
+PLAY_FRAMES = 60
+
+
+def is_playing(run_id: int) -> bool:
+    return st.session_state.get("playing") == run_id
+
+
+def open_story(click: Click | None) -> None:
+    """The dialog is opened by the whole page, since a fragment's next refresh would close its own."""
+    if click:
+        st.query_params["client"] = str(click.client)
+        st.session_state.story_round = click.round
+        st.rerun()
+
+
+def _close_story() -> None:
+    st.query_params.pop("client", None)
+
+
+def _recorded(history: History, round: int) -> int:
+    index = history.metrics.index
+    return int(index[max(0, index.searchsorted(round, side="right") - 1)])
+
+
+def _chosen_round(history: History) -> int:
+    """Draws the controls. The slider's range is the whole run's, so that it stays the same widget as the run grows."""
+    run, state, index = history.run, st.session_state, history.metrics.index
+    at, follow = f"round-{run.id}", f"follow-{run.id}"
+    state.setdefault(follow, True)
+    if is_playing(run.id):
+        step = index.searchsorted(state.get(at, 0), side="right") + len(index) // PLAY_FRAMES
+        if step >= len(index):
+            state.update({"playing": None, follow: True})
+            st.rerun()
+        state[at] = int(index[step])
+    elif state[follow] or at not in state:
+        state[at] = history.last_round
+
+    def scrub() -> None:
+        state.update({follow: False, at: _recorded(history, state[at])})
+
+    def play() -> None:
+        at_end = state[at] >= history.last_round
+        state.update({"playing": None if is_playing(run.id) else run.id, follow: False})
+        state[at] = int(index[0]) if at_end and is_playing(run.id) else state[at]
+
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        label, icon = ("Pause", "pause") if is_playing(run.id) else ("Play", "play_arrow")
+        if st.button(label, "play", icon=f":material/{icon}:", on_click=play, disabled=len(index) < 2):
+            st.rerun()  # only the whole page can start or stop the timer
+        if run.rounds_total > 1:
+            st.slider("Round", 1, run.rounds_total, key=at, on_change=scrub, label_visibility="collapsed")
+        st.toggle("Follow the latest round", key=follow)
+    return _recorded(history, state[at])
+
+
+def show(history: History) -> None:
+    heading = st.empty()
+    round = _chosen_round(history)
+    heading.header(f"Round {round:,} up close", anchor=False)
+    steps, facts = inspection.funnel(history, round)
+    chips = "→".join(f"<b>{html.escape(step)}</b>" for step in steps)
+    st.html(f'<p class="fl-funnel">{chips}{"".join(f"<span>{html.escape(fact)}</span>" for fact in facts)}</p>')
+    with st.container():
+        for warning in history.facts(round)["warnings"]:
+            plain(warning, "neutral")
+    charts = inspection.round_charts(history, round)
+    click = chart_row({f"{name}-{history.run.id}": one for name, one in charts.items()})
+    open_story(click and Click(click.client, round))
+    if (verdicts := detection.verdict_table(history, round)) is not None:
+        plain("What the defense took each client for", "name")
+        table(verdicts)
+
+    names, key = history.roster["name"], f"pick-{history.run.id}"
+    st.selectbox(
+        "Click a client in any chart for its story, or choose it here",
+        names.index,
+        None,
+        names.to_dict().get,
+        key=key,
+        on_change=lambda: st.session_state.update({"picked": st.session_state[key], key: None}),
+        placeholder="A client",
+        width=420,
+    )
+    if (picked := st.session_state.pop("picked", None)) is not None:
+        open_story(Click(int(picked), round))
+
+
+def story_dialog(history: History) -> None:
+    """Opens if the address names a client."""
+    asked = st.query_params.get("client", "")
+    if not (asked.isdecimal() and len(asked) < 10 and int(asked) in history.roster.index and history.last_round):
+        return
+
+    @st.dialog("One client's story", width="large", on_dismiss=_close_story)
+    def dialog() -> None:
+        with errors_shown():
+            round = _recorded(history, st.session_state.get("story_round") or history.last_round)
+            told = story(history, int(asked), round)
+            plain(history.roster.at[int(asked), "name"], "title", "h2")
+            plain(told.sentence, "neutral")
+            plain(f"{told.record} {told.truth}", "body")
+            chart_row({f"story-{name}": one for name, one in told.charts.items()})
+
+    dialog()

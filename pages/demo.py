@@ -1,0 +1,3 @@
+from fldash.ui import demo
+
+demo.show()

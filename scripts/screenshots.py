@@ -1,0 +1,89 @@
+"""Make the pictures in docs/images from real runs: python -m scripts.screenshots
+
+With --review FOLDER, every page instead, whole, light and dark, at two sizes and under four defenses.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import Page, sync_playwright
+
+from fldash import Experiment
+from fldash.runs import open_library
+from tests.browser.driver import Visitor, launch_chromium, serve, settle
+from tests.helpers import ROOT, stored
+
+RUNS = {
+    "flame": ("backdoor_flame", {}),
+    "loses": ("flame_loses", {}),
+    "fedmdd": ("fedmdd_mix", {"data.name": "fashion_mini", "rounds": 15}),
+    "median": ("sign_flip_median", {}),
+    "saga": ("byrd_saga", {"rounds": 4000, "record_every": 50}),
+}
+
+
+def make_runs() -> dict[str, int]:
+    library, ids = open_library(), {}
+    for key, (preset, changes) in RUNS.items():
+        experiment = Experiment.preset(preset, changes)
+        earlier = [run for run in library.every() if run.name == experiment.name]
+        ids[key] = (earlier[0] if earlier else stored(library, experiment, controls=True)).id
+    return ids
+
+
+def shoot(page: Page, address: str, path: Path, *, whole: bool = False, scroll_to: str | None = None) -> None:
+    page.goto(address)
+    page.locator("h1").first.wait_for()
+    settle(page)
+    page.wait_for_timeout(1500)
+    size = page.viewport_size
+    if scroll_to:
+        page.get_by_role("heading", name=scroll_to).evaluate("heading => heading.scrollIntoView({block: 'center'})")
+        page.mouse.move(10, 400)
+        page.mouse.wheel(0, 300)
+    if whole:
+        height = page.get_by_test_id("stMain").evaluate("main => main.scrollHeight")
+        page.set_viewport_size({"width": size["width"], "height": min(height, 2200)})
+    page.wait_for_timeout(500)
+    page.screenshot(path=path)
+    page.set_viewport_size(size)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--review", type=Path, metavar="FOLDER")
+    parser.add_argument("--only", nargs="*", help="Review only the pages or looks whose names hold one of these.")
+    parser.add_argument("--home", type=Path, help="Keep the runs here, to spare training them again.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        home = options.home or Path(scratch) / "home"
+        os.environ["FLDASH_HOME"] = str(home)
+        ids, browser = make_runs(), launch_chromium(playwright)
+        pages = {key: f"/live?run={ids[key]}" for key in ("flame", "fedmdd", "median", "saga")}
+        pages |= {name: f"/{name}" for name in ("new", "methods")} | {"home": "/"}
+        pages |= {f"demo{step}": f"/demo?step={step}" for step in (1, 2, 3, 4)}
+        pages["compare"] = f"/compare?runs={ids['flame']},{ids['flame'] + 1},{ids['loses']}"
+        pages["story"] = f"/live?run={ids['fedmdd']}&client=3"
+        with serve(home) as server:
+            if not options.review:
+                with Visitor(browser, server.url) as visitor:
+                    images = ROOT / "docs" / "images"
+                    for name in ("flame", "new", "compare", "demo3", "story"):
+                        shoot(visitor.page, pages[name], images / f"{name}.png")
+                    shoot(visitor.page, pages["flame"], images / "inspector.png", scroll_to="up close")
+                return
+            options.review.mkdir(parents=True, exist_ok=True)
+            for size in ((1366, 768), (1920, 1080)):
+                for scheme in ("light", "dark"):
+                    with Visitor(browser, server.url, size, scheme) as visitor:
+                        for page, address in pages.items():
+                            name = f"{page}-{scheme}-{size[0]}"
+                            if any(part in name for part in options.only or [""]):
+                                shoot(visitor.page, address, options.review / f"{name}.png", whole=page != "story")
+                                print(name, *visitor.outside, *visitor.errors)
+
+
+if __name__ == "__main__":
+    main()
