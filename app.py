@@ -1,8 +1,10 @@
 """The dashboard's entry point: `fldash ui`, or `streamlit run app.py`."""
 
 import streamlit as st
+from starlette.middleware import Middleware
 
 from fldash.ui import server
+from fldash.ui.gate import Gate
 from fldash.ui.shell import frame
 
 
@@ -20,4 +22,4 @@ def main() -> None:
 
 
 # With a callable, a link to any page works on a server that nobody has visited yet.
-app = st.App(main, lifespan=server.lifespan, routes=server.routes())
+app = st.App(main, middleware=[Middleware(Gate)], lifespan=server.lifespan, routes=server.routes())

@@ -1,6 +1,8 @@
 """The checks that need the data or this machine, made before anything is launched."""
 
+import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import torch
@@ -14,6 +16,7 @@ from fldash.experiment import Experiment
 from fldash.models import Network
 from fldash.population import Population, populate, server_samples_needed
 
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 PROCESS_BYTES = 450e6
 """A worker with its libraries loaded."""
 
@@ -85,7 +88,8 @@ def memory_needs(
 def machine_memory(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return min(psutil.virtual_memory().total, math.inf if limit == "max" else int(limit))
 
 
 def _check_memory(needs: dict[tuple[str, str], float], device: torch.device) -> None:

@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page, expect, sync_playwright
 
 from fldash import Experiment
 from fldash.runs import open_library
@@ -37,6 +37,8 @@ def shoot(page: Page, address: str, path: Path, *, whole: bool = False, scroll_t
     page.goto(address)
     page.locator("h1").first.wait_for()
     settle(page)
+    expect(page.get_by_test_id("stSkeleton")).to_have_count(0, timeout=60_000)
+    page.wait_for_function("[...document.querySelectorAll('.fl-plot')].every((plot) => plot.data)")
     page.wait_for_timeout(1500)
     size = page.viewport_size
     if scroll_to:

@@ -96,7 +96,8 @@ def _seeds(group: Group) -> str:
 
 def differences(groups: Sequence[Group]) -> pd.DataFrame:
     """One row for each setting in which the groups differ."""
-    table = pd.DataFrame({group.letter: group.histories[0].run.about["settings"] for group in groups}).fillna(
-        words.MISSING
-    )
-    return table[table.nunique(axis=1) > 1].rename_axis("Setting").reset_index()
+    table = pd.DataFrame({group.letter: group.histories[0].run.about["settings"] for group in groups})
+    # A method's own settings differ only among the groups that use it; an attack that some lack is a difference.
+    is_nested = table.index.str.contains(":")
+    table = table[(table.nunique(axis=1) > 1) | (table.isna().any(axis=1) & ~is_nested)]
+    return table.fillna(words.MISSING).sort_index().rename_axis("Setting").reset_index()

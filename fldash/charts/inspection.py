@@ -45,7 +45,7 @@ def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: d
     dots = {"x": list(x), "y": list(y), "marker": marker, "meta": evidence["client"].tolist(), "showlegend": False}
     keys = [(name, {"color": color, "symbol": "square"}) for name, color in legend.items() if name in set(colors)]
     keys += [
-        (f"Really {name.lower()}", {"color": LEFT_OUT, "symbol": f"{ROLE_SYMBOLS[role]}-open"})
+        (f"Really {name.lower()}", {"color": LEFT_OUT, "symbol": ROLE_SYMBOLS[role]})
         for role, name in words.ROLES.items()
         if role in set(evidence["role"])
     ]
@@ -56,7 +56,7 @@ def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: d
 
 
 def _chart(title: str, subtitle: str, traces: list[Trace], layout: dict[str, Any]) -> Chart:
-    legend = {"itemclick": False, "itemdoubleclick": False, "itemwidth": 30}
+    legend = {"itemclick": False, "itemdoubleclick": False, "entrywidth": 76}
     return Chart(title, subtitle, traces, layout | {"legend": legend, "showlegend": True}, HEIGHT, tall_subtitle=True)
 
 
@@ -80,7 +80,11 @@ def _against_line(evidence: pd.DataFrame, column: str, line: float | None, name:
         ends = {"x": [-0.5, len(shown) - 0.5], "y": [line, line], "name": f"{name} {words.number(line)}"}
         traces.append({"type": "scatter", "mode": "lines", "line": style, "hoverinfo": "name", **ends})
     is_wide = len(values) and values.min() > 0 and values.max() > 100 * values.min()
-    y_axis = {"type": "log", "exponentformat": "power"} if is_wide else {"type": "linear", "rangemode": "tozero"}
+    y_axis = (
+        {"type": "log", "exponentformat": "power", "minorloglabels": "none"}
+        if is_wide
+        else {"type": "linear", "rangemode": "tozero"}
+    )
     return traces, {"xaxis": {"visible": False}, "yaxis": y_axis}
 
 

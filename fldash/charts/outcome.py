@@ -61,7 +61,7 @@ def _control_value(control: History, metric: str, round: int) -> str:
     if not control.last_round:
         return "waiting" if control.run.is_active else "not run"
     behind = f" in round {control.last_round}" if control.last_round < round else ""
-    return percent(control.value(metric, round)) + behind
+    return (words.number if metric == "optimality_gap" else percent)(control.value(metric, round)) + behind
 
 
 def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
@@ -76,13 +76,9 @@ def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
         value = history.value(f"pooled_{metric}")
         if value is not None:
             note = "Over all rounds so far" if history.run.is_active else "Over all rounds"
-            undefended = controls["undefended"].value(f"pooled_{metric}") if "undefended" in controls else None
-            return Tile(
-                label,
-                percent(value),
-                note + ("" if undefended is None else f" · Undefended {percent(undefended)}"),
-                help,
-            )
+            if metric == "tpr" and history.has("attacker_weight"):
+                note += f" · {percent(history.metrics['attacker_weight'].mean())} of the weight"
+            return Tile(label, percent(value), note, help)
         if history.last_round and history.value("pooled_fpr") is None and history.value("pooled_tpr") is None:
             return Tile(
                 label, words.MISSING, "No client is judged as a whole" + (" yet" if history.run.is_active else ""), help
@@ -97,6 +93,13 @@ def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
             "The share of clean test samples that the model gets right.",
         ),
         Tile(
+            "Optimality gap",
+            words.number(history.value("optimality_gap")),
+            against("optimality_gap"),
+            "How far the training loss is above the lowest possible.",
+        )
+        if history.has("optimality_gap") and not is_targeted(history)
+        else Tile(
             "Attack success",
             percent(history.value("attack_success")),
             against("attack_success") if is_targeted(history) else "No attack aims at one answer",

@@ -68,7 +68,13 @@ def story(history: History, client: int, round: int) -> Story:
 
     def by_round(title: str, subtitle: str, values: pd.Series, value_format: str) -> Chart:
         traces = [
-            {"type": "scatter", "mode": "markers", "name": name, "marker": {"color": color, "size": 7}}
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": name,
+                "cliponaxis": False,
+                "marker": {"color": color, "size": 7},
+            }
             | {
                 "x": chosen.index.tolist(),
                 "y": chosen.tolist(),

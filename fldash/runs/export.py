@@ -26,6 +26,12 @@ def _expanded(entries: Any, prefix: str = "") -> pd.DataFrame:
     return pd.DataFrame([entry or {} for entry in entries], dtype=float).add_prefix(prefix)
 
 
+def _beside(table: pd.DataFrame, *more: pd.DataFrame) -> pd.DataFrame:
+    """A user's own method may report under a name that the table has already."""
+    renamed = (one.rename(columns={name: f"reported_{name}" for name in table}) for one in more)
+    return pd.concat([table, *renamed], axis=1)
+
+
 @dataclass(frozen=True)
 class StoredRun:
     """A run as far as it had come when it was loaded. The tables are read on first use."""
@@ -52,7 +58,7 @@ class StoredRun:
         table = self._read(rounds.metrics).astype(dict.fromkeys(METRICS, float) | {"round": int})
         success = _expanded(table.pop("success_by_attack"), "attack_success_")
         facts = _expanded(one["facts"] | {"threshold": one["threshold"]} for one in table.pop("evidence"))
-        return table.join(success).join(facts, rsuffix="_fact")
+        return _beside(table, success, facts)
 
     @cached_property
     def clients(self) -> pd.DataFrame:
@@ -64,7 +70,8 @@ class StoredRun:
     def evidence(self) -> pd.DataFrame:
         """One row for each client and recorded round: what the defense saw and did, beside the truth."""
         table = self._read(rounds.evidence).astype(EVIDENCE_TYPES)
-        table = table.join(_expanded(table.pop("details")), rsuffix="_detail")
+        details = _expanded(table.pop("details"))
+        table = _beside(table, details)
         return table.merge(self.clients[["client", "name", "role"]], on="client", how="left")
 
 

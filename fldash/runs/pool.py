@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from fldash import limits
+from fldash.access import is_read_only
 from fldash.errors import InputError
 from fldash.runs.library import Library
 from fldash.runs.liveness import is_held
@@ -41,7 +42,7 @@ def ensure_workers(library: Library, *, standby: bool = False) -> None:
     """Start as many workers as the queue can use. With `standby`, have some ready before anything is queued."""
     with library.database.read() as connection:
         wanted = runs.count(connection, ACTIVE) if runs.count(connection, ["queued"]) else 0
-    wanted = min(max(wanted, STANDBY_WORKERS if standby else 0), capacity())
+    wanted = min(max(wanted, STANDBY_WORKERS if standby and not is_read_only() else 0), capacity())
     if not wanted:
         return
     with _starting:

@@ -5,12 +5,22 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from fldash import limits
-from fldash.runs import open_library, pool
+from fldash.access import require_writable
+from fldash.runs import Library, open_library, pool
 from fldash.ui.shell import errors_shown, plain
 from storage import Run
 
 if TYPE_CHECKING:
     from fldash.experiment import Experiment
+
+
+def _writable() -> Library:
+    require_writable()
+    return open_library()
+
+
+def stop(run_id: int) -> None:
+    _writable().stop(run_id)
 
 
 def open_run(run_id: int) -> None:
@@ -21,14 +31,14 @@ def start(experiment: "Experiment", *, controls: bool = True) -> Run:
     """Queue an experiment once, however often its button is clicked."""
     from fldash.runs.launch import launch
 
-    library = open_library()
+    library = _writable()
     run = launch(library, experiment, controls=controls, unless_active=True)
     pool.ensure_workers(library)
     return run
 
 
 def resume(run_id: int) -> None:
-    library = open_library()
+    library = _writable()
     library.resume(run_id)
     pool.ensure_workers(library)
 
@@ -54,7 +64,7 @@ def rename_dialog(run: Run) -> None:
         name = st.text_input("Name", run.name, max_chars=limits.NAME_LENGTH)
         notes = st.text_area("Notes", run.notes, max_chars=limits.NOTES_LENGTH)
         if st.form_submit_button("Save", type="primary"):
-            open_library().rename(run.id, name, notes)
+            _writable().rename(run.id, name, notes)
             st.rerun()
 
 
@@ -64,7 +74,7 @@ def delete_dialog(run: Run) -> None:
     st.write("Its rounds, its model and the controls that no other run uses are removed for good.")
     with st.container(horizontal=True), errors_shown():
         if st.button("Delete for good", type="primary"):
-            open_library().delete(run.id)
+            _writable().delete(run.id)
             st.rerun()
         if st.button("Keep it"):
             st.rerun()

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
+from fldash.access import is_read_only
 from fldash.charts import outcome
 from fldash.charts.comparison import NOT_SETTINGS
 from fldash.experiment import Experiment
 from fldash.runs import open_library, pool
 from fldash.ui import actions, demo_steps
-from fldash.ui.access import is_read_only
 from fldash.ui.demo_steps import Cast
 from fldash.ui.histories import linked_run, run_number
 from fldash.ui.shell import errors_shown, plain

@@ -147,9 +147,10 @@ def limits(cast: Cast) -> None:
             lost = fooled / 100 > (clean.final.get("attack_success") or 0) + outcome.SLIGHT_SUCCESS
             st.header("Where it loses" if lost else "A harder case", anchor=False)
             plain(
-                f"Here the members' collections differ a lot, as in real life. {_cheaters(losing)} of them cheat, and "
-                f"put the sticker on only {losing.experiment['attacks'][0]['poison_fraction']:.0%} of their pictures, "
-                f"so that they blend in. {losing.about['defense']} is on.",
+                f"Here the members' collections differ a lot, as in real life. {_cheaters(losing)} of them "
+                "cheat with care: they keep their suggestions ordinary, and "
+                f"put the sticker on only {losing.experiment['attacks'][0]['poison_fraction']:.0%} of their pictures. "
+                f"{losing.about['defense']} is on.",
                 "lead",
             )
             gallery = Gallery(open_library(), losing)

@@ -5,6 +5,7 @@ from importlib import import_module
 import streamlit as st
 
 from fldash import words
+from fldash.access import is_read_only
 from fldash.presets import FEATURED, preset_values
 from fldash.runs import open_library, pool
 from fldash.ui import actions
@@ -24,6 +25,8 @@ def show() -> None:
         "In federated learning many **clients** train one model without sharing their data, so a few can poison it "
         "unseen. Each example below trains a real model on pictures of clothes, with and without a defense."
     )
+    if is_read_only():
+        st.info("This dashboard is read-only. You can open and compare the runs below, but not start or change any.")
     for index, (column, name) in enumerate(zip(st.columns(len(FEATURED)), FEATURED, strict=True)):
         with column.container(border=True, height="stretch"):
             _preset_card(name, first=index == 0)
@@ -42,7 +45,11 @@ def show() -> None:
 def _preset_card(name: str, *, first: bool) -> None:
     values = preset_values(name)
     clicked = st.button(
-        values["name"], type="primary" if first else "secondary", icon=":material/play_arrow:", width="stretch"
+        values["name"],
+        type="primary" if first else "secondary",
+        icon=":material/play_arrow:",
+        width="stretch",
+        disabled=is_read_only(),
     )
     plain(values["notes"], "body")
     if clicked:
@@ -70,7 +77,7 @@ def _runs(was_active: bool) -> None:
                     "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
                 )
         if not stored:
-            st.info("Nothing has been run yet. Start with the green button above.")
+            st.info("Nothing has been run yet." + " Start with the green button above." * (not is_read_only()))
             return
         terms = search.casefold().split()
         found = [
@@ -117,7 +124,11 @@ def _row(run: Run) -> None:
             "Rename": True,
             "Delete": True,
         }
-        choice = st.menu_button("More", [action for action, allowed in can.items() if allowed], key=f"more-{run.id}")
+        choice = st.menu_button(
+            "More",
+            [action for action, allowed in can.items() if allowed and (action == "Compare" or not is_read_only())],
+            key=f"more-{run.id}",
+        )
     if choice == "Clone":
         actions.clone(run)
     elif choice == "Compare":
@@ -125,7 +136,7 @@ def _row(run: Run) -> None:
         compared = [run.id, *(others[:1] or run.controls.values())]
         st.switch_page("pages/compare.py", query_params={"runs": ",".join(map(str, compared))})
     elif choice == "Stop":
-        open_library().stop(run.id)
+        actions.stop(run.id)
     elif choice == "Resume":
         actions.resume(run.id)
     elif choice:

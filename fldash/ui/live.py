@@ -6,6 +6,7 @@ import streamlit as st
 import tomli_w
 
 from fldash import words
+from fldash.access import is_read_only
 from fldash.charts import curves, detection, heatmaps, outcome
 from fldash.charts.history import History
 from fldash.charts.style import Chart
@@ -88,19 +89,24 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
-        label = "Stopping" if run.stop_requested else "Stop"
-        if run.is_active and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
-            open_library().stop(run.id)
-            st.rerun()
-        unfinished = [one for one in (run, *controls.values()) if one.status in RESUMABLE]
-        label = "Resume" if run.status in RESUMABLE else "Resume controls"
-        if unfinished and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
-            for one in [run] if run.status in RESUMABLE else unfinished:
-                actions.resume(one.id)
-            st.rerun()
-        if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
-            actions.clone(run)
+        if not is_read_only():
+            _buttons(run, controls)
         sharing.share_menu(run)
+
+
+def _buttons(run: Run, controls: dict[str, Run]) -> None:
+    label = "Stopping" if run.stop_requested else "Stop"
+    if run.is_active and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
+        actions.stop(run.id)
+        st.rerun()
+    unfinished = [one for one in (run, *controls.values()) if one.status in RESUMABLE]
+    label = "Resume" if run.status in RESUMABLE else "Resume controls"
+    if unfinished and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
+        for one in [run] if run.status in RESUMABLE else unfinished:
+            actions.resume(one.id)
+        st.rerun()
+    if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
+        actions.clone(run)
 
 
 def _notices(run: Run, controls: dict[str, Run]) -> None:
@@ -109,7 +115,7 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         with st.expander("Details of the failure"):
             st.code(run.error_details, language=None)
     elif run.status in WHAT_NEXT:
-        st.warning(WHAT_NEXT[run.status])
+        st.warning("No rounds yet. " * (not run.rounds_done) + WHAT_NEXT[run.status])
     elif not run.rounds_done or run.rounds_done < min(run.experiment["record_every"], run.rounds_total):
         doing = "It is waiting for a worker" if run.status == "queued" else "A worker has started on it"
         st.info(f"No rounds yet. {doing}; this page fills in by itself.", icon=":material/hourglass_top:")

@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from fldash import catalog, manual
+from fldash.access import is_read_only
 from fldash.method import Method
 from fldash.presets import FEATURED, preset_values
 from fldash.ui import actions
@@ -42,7 +43,9 @@ def show() -> None:
 def _card(method: type[Method]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         plain(method.title, "name")
-        if st.button("Try it", key=f"try-{method.kind}-{method.name}", help="Open the form with this chosen."):
+        if not is_read_only() and st.button(
+            "Try it", key=f"try-{method.kind}-{method.name}", help="Open the form with this chosen."
+        ):
             actions.edit(_draft_with(method))
     idea, _, details = manual.describe(method).partition("\n\n")
     st.markdown(idea)

@@ -1,7 +1,9 @@
 """What the web server offers besides Streamlit's own routes."""
 
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import FileResponse
@@ -11,6 +13,7 @@ from streamlit import config
 from fldash.charts.style import plotly_js_path
 from fldash.errors import InputError
 from fldash.runs import open_library, pool
+from fldash.ui import gate
 from storage import StorageError
 
 
@@ -21,6 +24,17 @@ def plotly_url() -> str:
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
     """Workers take seconds to load their libraries, which they can do while the browser opens."""
+    if secret := gate.token():
+        address = config.get_option("server.address")
+        host = (
+            socket.gethostname()
+            if address in (None, "", "0.0.0.0", "::")
+            else f"[{address}]"
+            if ":" in address
+            else address
+        )
+        url = f"http://{host}:{config.get_option('server.port')}/{config.get_option('server.baseUrlPath').strip('/')}"
+        print(f"\n  Open this address. Anyone who has it gets in.\n  {url}?token={quote(secret)}\n", flush=True)
     with suppress(InputError, StorageError):  # the pages say what is wrong
         pool.ensure_workers(open_library(), standby=True)
     yield

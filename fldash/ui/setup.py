@@ -8,6 +8,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from fldash import estimate, limits, words
+from fldash.access import is_read_only
 from fldash.attacks import Attack, Member
 from fldash.charts import previews
 from fldash.data import Dataset, DataSource
@@ -31,6 +32,10 @@ NEW_ATTACK = {"name": "sign_flip", "clients": 2}
 
 
 def show() -> None:
+    if is_read_only():
+        st.title("This dashboard is read-only", anchor=False)
+        st.page_link("pages/home.py", label="See the runs that exist", icon=":material/home:")
+        return
     pool.ensure_workers(open_library(), standby=True)
     if "draft" not in st.session_state:
         actions.set_draft(Experiment.preset(FEATURED[0], {"name": "My experiment", "notes": ""}).to_dict())

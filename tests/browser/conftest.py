@@ -35,9 +35,18 @@ def served(server, monkeypatch):
     return open_library()
 
 
+@pytest.fixture(scope="session")
+def visitor(browser, server):
+    """Shared, so that the browser compiles Streamlit and Plotly once."""
+    with Visitor(browser, server.url) as one:
+        yield one
+
+
 @pytest.fixture
-def page(browser, server):
+def page(visitor):
     """A tab in which any outside request, script error or Python exception fails the test."""
-    with Visitor(browser, server.url) as visitor:
-        yield visitor.page
-        visitor.assert_clean()
+    visitor.outside.clear()
+    visitor.errors.clear()
+    yield visitor.page
+    visitor.assert_clean()
+    visitor.page.goto("about:blank")

@@ -37,6 +37,7 @@ def serve(home, *options, command=FLDASH, environment=None, address="127.0.0.1")
             cwd=home.parent,
             stdout=output,
             stderr=subprocess.STDOUT,
+            start_new_session=True,
         )
 
     def listening():

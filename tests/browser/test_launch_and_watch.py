@@ -29,6 +29,20 @@ def test_one_click_shows_flame_stopping_the_backdoor(page, served):
     assert max(ends["This run"], ends["Attack-free"]) < 0.05
     assert [run.id for run in served.every() if run.name == "Watch FLAME stop a backdoor"] == [launched]
 
+    # The demo replays those very runs.
+    page.goto("/demo")
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("heading", name="A few of them cheat")).to_be_visible()
+    page.get_by_role("button", name="Next").click()
+    page.wait_for_url(re.compile("step=3"))
+    page.get_by_role("button", name="Sneaker").click()
+    expect(page.locator(".fl-answer b")).to_have_text(["“Sneaker”", "“Sneaker”", "“T-shirt”", "“Sneaker”"])
+    page.get_by_text("Reveal the cheaters").click()
+    expect(page.get_by_text("✗ cheater")).to_have_count(4)
+    page.get_by_role("button", name="Next").click()
+    page.get_by_role("button", name="Train a case in which the defense loses").click()
+    expect(page.get_by_role("heading", name="Where it loses")).to_be_visible()
+
 
 def test_a_mixed_attack_from_the_form_is_watched_live(page, served):
     page.goto("/new")

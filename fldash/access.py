@@ -5,6 +5,10 @@ import os
 from fldash.errors import InputError
 
 
+def needs_token(address: str | None) -> bool:
+    return address not in ("127.0.0.1", "localhost", "::1")
+
+
 def is_read_only() -> bool:
     return bool(os.environ.get("FLDASH_READ_ONLY"))
 

@@ -1,0 +1,82 @@
+"""The live page of a run with 1,000 clients and 1,000 rounds: the time to open it, and the cost of a refresh.
+
+The stored rows repeat the ten rounds of a real run of that size, since only their number matters here.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from fldash.charts import curves, heatmaps, inspection, outcome
+from fldash.charts.history import History
+from fldash.runs import Library, open_library
+from storage import Run, runs
+from storage.schema import client_rounds, rounds
+from tests.browser.driver import Visitor, launch_chromium, plot, serve
+from tests.helpers import small, stored
+
+CLIENTS = ROUNDS = 1000
+
+
+def extend(library: Library, run: Run, to_round: int) -> Run:
+    with library.database.write() as connection:
+        for round in range(run.rounds_done + 1, to_round + 1):
+            for table in (rounds, client_rounds):
+                columns = ", ".join(str(round) if column.name == "round" else column.name for column in table.c)
+                source = f"run_id = {run.id} AND round = {round % 10 + 1}"
+                names = ", ".join(column.name for column in table.c)
+                connection.exec_driver_sql(
+                    f"INSERT INTO {table} ({names}) SELECT {columns} FROM {table} WHERE {source}"
+                )
+        runs.change(connection, run.id, rounds_done=to_round, rounds_total=ROUNDS)
+    return library.get(run.id)
+
+
+def refresh_seconds(history: History, run: Run) -> float:
+    """All that the server does for one refresh, short of Streamlit's own work."""
+    started = time.perf_counter()
+    history.refresh(run)
+    outcome.outcome(history, {}), outcome.tiles(history, {})
+    charts = curves.headline(history, {}) | heatmaps.heatmaps(history) | curves.facts(history)
+    for chart in (charts | inspection.round_charts(history, history.last_round)).values():
+        chart.payload()
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        os.environ["FLDASH_HOME"] = str(home := Path(folder) / "home")
+        library, attack = open_library(), {"name": "backdoor", "clients": 200, "size": 2}
+        run = stored(library, small(clients=CLIENTS, rounds=10, defense="flame", attacks=[attack]))
+        for last in (10, ROUNDS - 9):
+            run = extend(library, run, last)
+            history, costs = History(library, run), []
+            refresh_seconds(history, run)
+            for _ in range(9):
+                run = extend(library, run, run.rounds_done + 1)
+                costs.append(refresh_seconds(history, run))
+            print(f"A refresh near round {last}: {statistics.median(costs) * 1000:.0f} ms")
+
+        browser = launch_chromium(playwright)
+        with serve(home) as server:
+            time.sleep(8)  # the workers on standby load their libraries
+            for visit in ("First visitor", "Second visitor", "Third visitor"):
+                with Visitor(browser, server.url) as visitor:
+                    started, waits = time.perf_counter(), []
+                    visitor.page.goto(f"/live?run={run.id}")
+                    for title in ("Does the model work", "How hard each pushed"):
+                        plot(visitor.page, title).wait_for()
+                        waits.append(time.perf_counter() - started)
+                    print(f"{visit}, empty browser cache: first chart {waits[0]:.1f} s, all charts {waits[1]:.1f} s")
+                    started = time.perf_counter()
+                    visitor.page.reload()
+                    plot(visitor.page, "How hard each pushed").wait_for()
+                    print(f"  on reloading: all charts {time.perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""The check on every request to the web server: pages, their data stream, files and uploads alike."""
+
+import hashlib
+import os
+import secrets
+from functools import cache
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+from streamlit import config
+
+from fldash.access import is_read_only, needs_token
+
+SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>fldash</title>
+<meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">
+<body style="font: 1.1rem system-ui; max-width: 30rem; margin: 20vh auto"><h1>This dashboard needs a token</h1>
+<p>{hint} Whoever started it saw the token in their terminal.</p>
+<form onsubmit="const to = new URL(location); to.searchParams.set('token', this.token.value.trim());
+location = to; return false"><input name="token" type="password" aria-label="Token" size="36" autofocus>
+<button>Open</button></form>"""
+
+
+@cache
+def token() -> str | None:
+    """Follows the address, not the command, so that `streamlit run app.py` cannot open the dashboard up either."""
+    return os.environ.get("FLDASH_TOKEN") or (
+        secrets.token_hex(24) if needs_token(config.get_option("server.address")) else None
+    )
+
+
+def _equal(given: str, wanted: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), wanted.encode(errors="replace"))
+
+
+def _refusal(request: HTTPConnection) -> Response | None:
+    origin = request.headers.get("origin")
+    # Left to Streamlit, a foreign origin would make it ask an outside service for this machine's address.
+    own = not origin or origin.partition("://")[2] == request.headers.get("host")
+    if not own and origin not in config.get_option("server.corsAllowedOrigins"):
+        return PlainTextResponse("Requests from other sites are refused.", 403)
+    if (secret := token()) and (response := _check_token(request, secret)):
+        return response
+    if is_read_only() and request.scope.get("method", "GET") not in ("GET", "HEAD"):
+        return PlainTextResponse("This dashboard is read-only.", 403)
+    return None
+
+
+def _check_token(request: HTTPConnection, secret: str) -> Response | None:
+    # Cookies ignore the port, so each dashboard on a machine names its own.
+    name, proof = f"fldash-{config.get_option('server.port')}", hashlib.sha256(secret.encode()).hexdigest()
+    given, signed_in = request.query_params.get("token"), _equal(request.cookies.get(name, ""), proof)
+    if given is None and signed_in:
+        return None
+    if given is None or not (signed_in or _equal(given, secret)):
+        return HTMLResponse(SIGN_IN.format(hint="That token is wrong." if given else ""), 403)
+    # The token leaves the address bar, where an audience could read it.
+    rest = urlsplit(str(request.url.remove_query_params("token")))
+    response = RedirectResponse("/" + rest.path.lstrip("/\\") + (f"?{rest.query}" if rest.query else ""), 303)
+    response.set_cookie(name, proof, httponly=True, samesite="lax", secure=request.url.scheme == "https")
+    return response
+
+
+class Gate:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["type"] == "lifespan" else _refusal(HTTPConnection(scope))
+        answer: ASGIApp = (
+            self.app if refusal is None else WebSocketClose(1008) if scope["type"] == "websocket" else refusal
+        )
+        await answer(scope, receive, send)

@@ -1,0 +1,76 @@
+import os
+import re
+import signal
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from fldash.runs.launch import launch
+from tests.browser.driver import Visitor, plot, serve, settle
+from tests.helpers import after_rounds, drain, small, sql, wait_for
+
+OPEN_STREAM = """() => new Promise((done) => {
+    const stream = new WebSocket(`ws://${location.host}/_stcore/stream`);
+    stream.onopen = () => done(true);
+    stream.onerror = () => done(false);
+})"""
+
+
+def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, library, home):
+    launch(library, small(name="Confidential", rounds=5))
+    drain(library, after_rounds(2))
+    before = sql(home, "SELECT * FROM runs")
+    # Another address than the default, yet one that only this machine reaches.
+    with serve(home, "--host", "127.0.0.2", "--read-only", address="127.0.0.2") as server:
+        token = wait_for(lambda: re.search(r"token=(\w{48})", server.log.read_text()))[1]
+        with Visitor(browser, server.url) as visitor:
+            page = visitor.page
+            for path in ("/", "/live?run=1", "/demo", "/vendor/plotly.min.js", "/_stcore/host-config", "/?token=guess"):
+                assert page.goto(path).status == 403
+                assert "Confidential" not in page.content()
+            assert page.evaluate(OPEN_STREAM) is False
+
+            page.goto("/live?run=1")
+            page.get_by_label("Token").fill(token)
+            page.get_by_role("button", name="Open").click()
+            expect(plot(page, "Who was listened to")).to_be_visible()
+            assert page.url == f"{server.url}/live?run=1"
+            assert page.evaluate(OPEN_STREAM) is True
+            expect(page.get_by_role("button", name=re.compile("Resume|Clone|Stop"))).to_have_count(0)
+            page.get_by_role("link", name="Home").click()
+            expect(page.get_by_role("button", name="Watch FLAME stop a backdoor")).to_be_disabled()
+            settle(page)
+            page.get_by_role("button", name="More").click()
+            expect(page.get_by_role("menuitem")).to_have_text(["Compare"])
+            page.goto("/new")
+            expect(page.get_by_role("heading", name="This dashboard is read-only")).to_be_visible()
+            assert page.request.put("/_stcore/upload_file/a/b", data="x").text() == "This dashboard is read-only."
+            assert page.request.get("/", headers={"Origin": "http://127.0.0.2:1"}).status == 403
+            visitor.assert_clean()
+    assert sql(home, "SELECT * FROM runs") == before
+
+
+def test_read_only_holds_even_if_a_hidden_button_is_clicked(library, monkeypatch):
+    from fldash import InputError
+    from fldash.ui import actions
+
+    run = launch(library, small())
+    monkeypatch.setenv("FLDASH_READ_ONLY", "1")
+    for action in (lambda: actions.stop(run.id), lambda: actions.resume(run.id), lambda: actions.start(small(seed=1))):
+        with pytest.raises(InputError, match="read-only"):
+            action()
+    assert library.every() == [run]
+
+
+def test_the_default_is_loopback_and_killing_the_dashboard_harms_no_run(library, home):
+    run = launch(library, small(rounds=10**6))
+    with serve(home, environment={"FLDASH_WORKERS": "1"}) as server:
+        sockets = psutil.Process(server.process.pid).net_connections()
+        assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+        wait_for(lambda: library.get(run.id).rounds_done)
+        os.killpg(server.process.pid, signal.SIGKILL)
+        server.process.wait()
+        done = library.get(run.id).rounds_done
+        wait_for(lambda: library.get(run.id).rounds_done > done + 20)
+        assert library.get(run.id).status == "running"

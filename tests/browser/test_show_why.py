@@ -1,0 +1,115 @@
+import re
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from fldash.charts.report import report
+from fldash.runs.launch import launch
+from tests.browser.driver import Visitor, choose, plot, settle, traces, type_into
+from tests.helpers import HOSTILE_NAME, small, sql, stored
+
+BACKDOOR = [{"name": "backdoor", "clients": 3, "size": 2}]
+
+
+def test_the_inspector_scrubs_plays_and_tells_a_clients_story(page, served):
+    experiment = small(name=HOSTILE_NAME, rounds=7, defense="fedmdd", attacks=[{"name": "sign_flip", "clients": 2}])
+    run = stored(served, experiment, controls=True)
+    page.goto(f"/live?run={run.id}")
+    expect(page.get_by_role("heading", name=HOSTILE_NAME, exact=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="Round 7 up close")).to_be_visible()
+    expect(page.get_by_role("row", name=re.compile(r"Sign flipping\s+Sign flip\s+2"))).to_be_visible()
+    expect(plot(page, "How much of the model stood still")).to_be_visible()
+    page.get_by_role("slider").first.press("ArrowLeft")
+    expect(page.get_by_role("heading", name="Round 6 up close")).to_be_visible()
+    settle(page)
+
+    query = "SELECT client, map_x, map_y, attacking FROM client_rounds WHERE run_id = ? AND round = 6"
+    held, dots = sql(served.folder, query, run.id), traces(page, "Who points which way")[0]
+    assert list(zip(dots["meta"], dots["x"], dots["y"], strict=True)) == [row[:3] for row in held]
+    attacker = next(row[0] for row in held if row[3])
+    plot(page, "Who points which way").locator(".scatterlayer .point").nth(attacker).click(force=True)
+    expect(page.get_by_role("dialog")).to_contain_text("Round 6: left out, after pointing against the majority")
+    expect(page.get_by_role("dialog")).to_contain_text("Really an attacker")
+    page.keyboard.press("Escape")
+    page.wait_for_url(lambda url: "client=" not in url)
+
+    page.get_by_role("button", name="Play").click()
+    expect(page.get_by_role("heading", name="Round 7 up close")).to_be_visible()
+    expect(page.get_by_role("button", name="Play")).to_be_visible()
+    for tab, title in [("Detection by type", "Who was left out"), ("Per class", "What is mistaken for what")]:
+        page.get_by_role("tab", name=tab).click()
+        expect(plot(page, title)).to_be_visible()
+
+    page.get_by_role("button", name="Share").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Evidence (CSV)").click()
+    assert len(pd.read_csv(download.value.path())) == 70
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Report").click()
+    assert "Round 7 up close" in download.value.path().read_text()
+
+
+def test_compare_groups_seeds_and_shows_only_what_differs(page, served):
+    runs = [stored(served, small(name="Middle", defense="median", seed=seed)) for seed in (1, 2)]
+    runs.append(stored(served, small(name=HOSTILE_NAME, seed=1)))
+    page.goto(f"/compare?runs={','.join(str(run.id) for run in runs)},99999")
+    expect(page.get_by_text("There is no run 99999")).to_be_visible()
+    expect(page.get_by_role("row", name="A: Middle (baseline)")).to_contain_text(re.compile("2 finished.*±", re.S))
+    differing = page.locator(".fl-table").last.locator("td:first-child")
+    expect(differing.first).to_have_text("Defense")
+    assert all(text.startswith("Defense") for text in differing.all_inner_texts())
+    band, mean, _ = traces(page, "Does the model work")
+    assert band["fill"] == "toself"
+    assert mean["y"][-1] == pytest.approx((runs[0].final["accuracy"] + runs[1].final["accuracy"]) / 2)
+    choose(page, "Baseline", f"B: {HOSTILE_NAME}")
+    expect(page.get_by_role("cell", name=f"B: {HOSTILE_NAME} (baseline)")).to_be_visible()
+
+
+def test_a_method_is_looked_up_and_tried_in_a_stack(page, served):
+    page.goto("/methods")
+    type_into(page, "Search", "nearest-neighbor")
+    page.locator(".st-key-stage-nnm").get_by_role("button", name="Try it").first.click()
+    page.get_by_role("button", name="Add a step").click()
+    choose(page, "Step 2", "Median")
+    type_into(page, "Rounds", 1)
+    page.get_by_text("Also run the controls").click()
+    settle(page)
+    page.get_by_role("button", name="Launch").click()
+    expect(page.get_by_text("Nearest-neighbor mixing + Median").first).to_be_visible()
+    expect(page.get_by_role("heading", name="Round 1 up close")).to_be_visible()
+
+
+def test_odd_runs_each_get_a_page_that_says_so(page, served):
+    diverged = stored(served, small(attacks=[{"name": "sign_flip", "scale": 1e30}]))
+    orphan = stored(served, small(seed=77, defense="krum", attacks=BACKDOOR), controls=True)
+    served.delete(orphan.controls["undefended"])
+    empty = launch(served, small(seed=78), owner="nobody")
+    for address, sentence in [
+        ("/live?run=nonsense", "There is no such run"),
+        (f"/live?run={diverged.id}", "The run diverged in round"),
+        (f"/live?run={orphan.id}", "The undefended control was deleted"),
+        (f"/demo?run={orphan.id}", "This run cannot be presented"),
+        (f"/live?run={empty.id}", "No rounds yet"),
+    ]:
+        page.goto(address)
+        expect(page.get_by_text(sentence)).to_be_visible()
+        settle(page)
+        expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+def test_the_report_opens_offline_and_keeps_names_as_text(browser, library, tmp_path):
+    name = f"</script></title>{HOSTILE_NAME}"
+    first = stored(library, small(name=name, notes=name, defense="flame", attacks=BACKDOOR), controls=True)
+    second = stored(library, small(attacks=[{"name": "sign_flip", "scale": 1e30}]))
+    path = tmp_path / "report.html"
+    path.write_text(report(library, [first.id, second.id, launch(library, small(seed=5)).id]), encoding="utf-8")
+    with Visitor(browser, path.as_uri()) as visitor:
+        page = visitor.page
+        page.goto(path.as_uri())
+        expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+        expect(page.locator(".js-plotly-plot")).to_have_count(page.locator(".fl-chart").count())
+        expect(plot(page, "Who was listened to").first).to_be_visible()
+        expect(page.locator(".fl-answer")).to_have_count(4)
+        assert page.locator(".fl-grid img").first.evaluate("image => image.naturalWidth") > 0
+        visitor.assert_clean()

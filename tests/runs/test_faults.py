@@ -1,0 +1,283 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+import fldash
+from fldash.charts.report import report
+from fldash.defenses.coordinatewise import Median
+from fldash.runs import Library, checkpoints, liveness, open_library, runner
+from fldash.runs.launch import launch
+from storage import NotOwner, StorageError, runs
+from tests import faults
+from tests.helpers import FLDASH, ROOT, after_rounds, drain, small, sql, stored, wait_for
+
+
+def test_a_killed_run_resumes_to_the_unbroken_one(library):
+    count = len(faults.STATEFUL)
+    assert faults.killings(library, count) == [("interrupted", 0, True, True, ["model.safetensors"])] * count
+
+
+def test_eight_workers_start_on_a_new_database_and_do_each_run_once(home, tmp_path):
+    first = [faults.spawn(home) for _ in range(8)]
+    assert [process.join() or process.exitcode for process in first] == [0] * 8
+    library = open_library()
+    for seed in range(24):
+        launch(library, small(seed=seed % 12))
+    workers = [faults.spawn(home) for _ in range(8)]
+    while any(process.is_alive() for process in workers):
+        library.every()
+    assert sql(home, "SELECT DISTINCT status, attempt, rounds_done FROM runs") == [("finished", 1, 4)]
+    assert sql(home, "SELECT count(DISTINCT model_sha256) FROM runs") == [(12,)]
+    assert (tmp_path / "output.log").read_text() == ""
+
+
+def test_memory_stays_flat(library):
+    run, held = launch(library, small(rounds=60, defense="fedmdd")), []
+    tracemalloc.start()
+    try:
+        drain(library, lambda: held.append(len(tracemalloc.take_snapshot().traces) if len(held) % 19 == 0 else 0))
+    finally:
+        tracemalloc.stop()
+    assert library.get(run.id).status == "finished"
+    assert held[57] < held[19] * 1.25
+
+
+def test_a_worker_taken_for_dead_never_writes_again(library, home):
+    run = launch(library, small(rounds=6), owner="asleep")  # it holds no lock, so it seems dead
+    assert library.get(run.id).status == "interrupted"
+    library.resume(run.id)
+    drain(library, after_rounds(3))
+    before = faults.contents(home, run.id), library.get(run.id), sorted(library.run_folder(run.id).iterdir())
+    runner.compute(library, run)
+    assert (faults.contents(home, run.id), library.get(run.id), sorted(library.run_folder(run.id).iterdir())) == before
+
+
+def test_ctrl_c_stops_cleanly(library, home, tmp_path):
+    run = launch(library, small(rounds=10**6))
+    process = faults.spawn(home, "resume", run.id)
+    wait_for(lambda: faults.progress(home, run.id) > 30)
+    assert len(list(checkpoints.newest_first(library.run_folder(run.id)))) <= checkpoints.KEPT + 1
+    os.kill(process.pid, signal.SIGINT)
+    process.join()
+    run = library.get(run.id)
+    assert (process.exitcode, run.status) == (130, "stopped")
+    assert next(checkpoints.newest_first(library.run_folder(run.id)))[0] == run.rounds_done
+    assert "Traceback" not in (tmp_path / "output.log").read_text()
+    library.delete(run.id)
+    assert not library.run_folder(run.id).exists()
+
+
+def test_resuming_with_other_threads_or_versions_says_so(cli, library, home):
+    run = launch(library, small(rounds=4))
+    drain(library, after_rounds(2))
+    sql(home, "UPDATE runs SET versions = json_set(versions, '$.torch', '1.0')")
+    warning = cli("resume", run.id, "--threads", 2).err
+    assert all(part in warning for part in ("may differ", "torch 1.0", "threads 1 is now 2"))
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:-1] + b"\x01"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(library, damage):
+    experiment = small(rounds=7, defense="foolsgold")
+    run = launch(library, experiment)
+    for _ in range(2):
+        drain(library, after_rounds(2))
+        library.resume(run.id)
+    newest = checkpoints.path_for(library.run_folder(run.id), 4)
+    newest.write_bytes(damage(newest.read_bytes()))
+    drain(library, after_rounds(5))  # too few to start from the beginning
+    run = library.get(run.id)
+    assert "round 4 was damaged" in run.notices[0]
+    assert run.model_sha256 == stored(library, experiment).model_sha256
+
+
+def _small_disk(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+@pytest.mark.parametrize("hidden", [16, 8000], ids=["database", "checkpoint"])
+def test_a_full_disk_gives_a_message_and_loses_nothing(library, home, tmp_path, hidden):
+    experiment = small({"model.hidden": [hidden]}, rounds=120 if hidden == 16 else 3)
+    earlier, run = stored(library, experiment), launch(library, experiment)
+    before = faults.contents(home, earlier.id)
+    sql(home, "PRAGMA wal_checkpoint(TRUNCATE)")
+    process = faults.spawn(home, "resume", run.id, prepare=partial(_small_disk, 600_000))
+    process.join()
+    output = (tmp_path / "output.log").read_text()
+    assert (process.exitcode, "full" in output, "Traceback" in output) == (1, True, False)
+    library.resume(run.id)
+    drain(library)
+    assert library.get(run.id).model_sha256 == earlier.model_sha256
+    assert faults.contents(home, earlier.id) == before
+
+
+def test_a_method_that_raises_fails_its_own_run_only(library, monkeypatch):
+    apply = Median.apply
+    monkeypatch.setattr(Median, "apply", lambda self, round: 1 / 0 if round.number == 3 else apply(self, round))
+    broken, other = launch(library, small(defense="median")), launch(library, small())
+    drain(library)
+    broken = library.get(broken.id)
+    assert (broken.status, broken.rounds_done, library.get(other.id).status) == ("failed", 2, "finished")
+    assert "ZeroDivisionError" in broken.error
+    assert "test_faults.py" in broken.error_details
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda home: (home / "fldash.db").write_bytes(b"not a database" * 500), "is damaged"),
+        (lambda home: os.truncate(home / "fldash.db", 9000), "is damaged"),
+        (lambda home: sql(home, "UPDATE alembic_version SET version_num = '99'"), "newer release"),
+    ],
+)
+def test_an_unusable_database_is_named_and_left_alone(home, spoil, cause):
+    Library(home).database.close()
+    spoil(home)
+    before = (home / "fldash.db").read_bytes()
+    with pytest.raises(StorageError, match=cause):
+        Library(home).every()
+    assert (home / "fldash.db").read_bytes() == before
+
+
+def _without_privileges():
+    if os.geteuid() == 0:
+        os.seteuid(65534)
+
+
+def test_a_read_only_home_is_named(tmp_path):
+    (home := tmp_path / "locked").mkdir(mode=0o555)
+    process = faults.spawn(home, "runs", prepare=_without_privileges)
+    process.join()
+    assert process.exitcode == 1
+    assert "Make it writable, or set FLDASH_HOME" in (tmp_path / "output.log").read_text()
+
+
+@pytest.mark.parametrize("kept", sorted((ROOT / "tests" / "fixtures").glob("format-*")), ids=lambda path: path.name)
+def test_what_a_release_stored_opens_whole_and_resumes(kept, home):
+    shutil.copytree(kept, home)
+    library = open_library()
+    stopped = [run for run in library.every() if run.status == "stopped"]
+    assert stopped
+    for run in stopped:
+        unbroken = fldash.load_run(run.id - 1)
+        assert len(unbroken.metrics) == run.rounds_total
+        assert len(unbroken.evidence) == run.rounds_total * fldash.Experiment.parse(run.experiment).per_round
+        assert unbroken.name in report(library, [unbroken.id])
+        library.resume(run.id)
+        drain(library, after_rounds(run.rounds_total - run.rounds_done))  # too few without the checkpoint
+        resumed = fldash.load_run(run.id)
+        assert resumed.status == "finished"
+        assert resumed.metrics["loss"].tolist() == pytest.approx(unbroken.metrics["loss"].tolist(), rel=1e-3)
+
+
+OVER_A_LIMIT = {
+    "clients=1000000000": "clients",
+    "rounds=100000000000": "rounds",
+    "model.hidden=[100000,100000]": "parameters",
+    "training.steps=1000000000": "training.steps",
+    "model.hidden=[200000] clients=9000": "GB of memory",
+}
+
+
+def test_past_a_limit_the_refusal_is_quick_and_small():
+    """All in one process, under a cap of 6 GB of address space and 30 s of processor time."""
+    script = f"""
+import sys
+from fldash.cli import main
+for settings in {list(OVER_A_LIMIT)}:
+    sys.argv = ["fldash", "run", "--preset", "backdoor_flame", *(f"--set={{one}}" for one in settings.split())]
+    try:
+        main()
+    except SystemExit as end:
+        print(end.code)
+"""
+    capped = ["sh", "-c", 'ulimit -v 6000000; ulimit -t 30; exec "$@"', "sh", FLDASH[0], "-c", script]
+    result = subprocess.run(
+        capped, capture_output=True, text=True, check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
+    assert result.stdout.split() == ["2"] * len(OVER_A_LIMIT)
+    assert all(cause in line for cause, line in zip(OVER_A_LIMIT.values(), result.stderr.splitlines(), strict=True))
+
+
+class RunLife(RuleBasedStateMachine):
+    """The queue against a model of it: one status, and at most one process that may write."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.library = Library(Path(self.folder.name))
+        self.id, self.status = launch(self.library, small()).id, "queued"
+        self.holder, self.stopping, self.claims = None, False, []
+
+    def teardown(self):
+        if self.holder:
+            self.holder.__exit__(None, None, None)
+        self.library.database.close()
+        self.folder.cleanup()
+
+    def _let_go(self, status):
+        self.holder.__exit__(None, None, None)
+        self.holder, self.status, self.stopping = None, status, False
+
+    @rule()
+    def claim(self):
+        holder = liveness.as_owner(self.library.folder)
+        with self.library.database.write() as connection:
+            claimed = runs.claim(connection, holder.__enter__())
+        assert bool(claimed) == (self.status == "queued")
+        if claimed:
+            self.holder, self.status = holder, "running"
+            self.claims.append(claimed)
+        else:
+            holder.__exit__(None, None, None)
+
+    @precondition(lambda self: self.holder)
+    @rule()
+    def die(self):
+        self._let_go("interrupted")
+
+    @precondition(lambda self: self.holder)
+    @rule(status=st.sampled_from(["stopped", "failed", "finished", "diverged"]))
+    def end(self, status):
+        with self.library.database.write() as connection:
+            runs.release(connection, self.claims[-1], status)
+        self._let_go(status)
+
+    @rule()
+    def stop(self):
+        self.library.stop(self.id)
+        self.status, self.stopping = "stopped" if self.status == "queued" else self.status, self.status == "running"
+
+    @rule()
+    def resume(self):
+        if self.status in ("stopped", "interrupted", "failed"):
+            self.status = self.library.resume(self.id).status
+            assert self.status == "queued"
+        else:
+            with pytest.raises(fldash.InputError, match=self.status):
+                self.library.resume(self.id)
+
+    @invariant()
+    def only_the_holder_writes(self):
+        assert self.library.get(self.id).status == self.status
+        for claim in self.claims:
+            with self.library.database.write() as connection:
+                if self.holder and claim is self.claims[-1]:
+                    assert runs.report(connection, claim) == self.stopping
+                else:
+                    with pytest.raises(NotOwner):
+                        runs.report(connection, claim)
+
+
+TestRunLife = RunLife.TestCase
+TestRunLife.settings = settings(max_examples=20, stateful_step_count=20)
