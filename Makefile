@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint browser
+.PHONY: run test lint browser benchmark
 
 run: .venv/installed
 	$(BIN)/fldash ui $(ARGS)
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+benchmark: .venv-peers/installed
+	.venv-peers/bin/python -m benchmarks.speed $(ARGS)
+
 browser: .venv/installed-dev
 	@sh scripts/install_browser.sh $(BIN)
 
@@ -27,4 +30,9 @@ browser: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q -e ".[dev,he]"
+	touch $@
+
+.venv-peers/installed: benchmarks/requirements.txt pyproject.toml
+	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt -e .
 	touch $@

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash.attacks import Member, Turn
+from fldash.attacks import Member, Rows, Turn
 from fldash.defenses.base import recipe
 from fldash.defenses.geometry import beside, clip_factors, row_norms
 from fldash.models import Weights
@@ -134,13 +134,15 @@ class Federation:
                 params=weights.params,
                 direction=1 if experiment.training.step(round) > 0 else -1,
                 network=self.plan.network,
-                honest=partial(rows.__getitem__, honest if len(honest) else slots),
+                honest=Rows(rows, honest if len(honest) else slots),
                 attackers=int(attacking.sum()),
                 weight_share=experiment.server_lr * self._weight_share(clients, slots, present),
                 memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
                 absent=np.zeros(len(slots), dtype=bool),
             )
-            rows[slots] = experiment.attacks[number].forge(rows[slots], turn)
+            index = torch.as_tensor(slots, device=rows.device)
+            own = rows.index_select(0, index)
+            rows.index_copy_(0, index, experiment.attacks[number].forge(own, turn).expand_as(own))
             present[slots] = ~turn.absent
 
         keep: Any = slice(len(clients)) if present.all() else np.flatnonzero(present)

@@ -12,6 +12,7 @@ from torch import Tensor
 from fldash import metrics, update_map
 from fldash.defenses import Defender, ServerContext, Verdict, order
 from fldash.defenses.geometry import norm
+from fldash.errors import InputError
 from fldash.experiment import Experiment
 from fldash.federation import Arrivals, Federation
 from fldash.models import Weights
@@ -168,4 +169,6 @@ def _make_cuda_exact() -> None:
 
 def simulate(experiment: Experiment) -> Iterator[RoundRecord]:
     """Run an experiment in this process, with no database. Bad input raises `InputError` at once."""
+    if not isinstance(experiment, Experiment):
+        raise InputError("simulate takes an Experiment: use Experiment.load(path), .preset(name) or .parse(values).")
     return iter(Simulation(preflight(experiment)))

@@ -16,7 +16,7 @@ CASES = [
 
 @pytest.mark.parametrize(("one", "check"), CASES)
 def test_every_method_keeps_the_contract(one, check):
-    check(one())
+    check(one(width=2) if one.name == "resnet18" else one())
 
 
 CALLS = []

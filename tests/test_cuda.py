@@ -47,7 +47,7 @@ def test_an_attack_gives_the_same_model(name):
     assert_close(got, want, 0.5 if name in DRAWS_NOISE else 1e-3)
 
 
-@pytest.mark.parametrize("model", [{"name": "logistic", "l2": 0.1}, "mlp", "cnn"])
+@pytest.mark.parametrize("model", [{"name": "logistic", "l2": 0.1}, "mlp", "cnn", {"name": "resnet18", "width": 4}])
 @pytest.mark.parametrize("training", [{"steps": 3, "momentum": 0.5}, {"epochs": 1}, "sgd", "minibatch", "saga", "rsa"])
 def test_training_gives_the_same_model(model, training):
     want, got = on_both(model=model, training=training, rounds=2, **{"data.partition": "dirichlet"})

@@ -104,7 +104,7 @@ class ConstrainAndScale(Backdoor):
         return Steering(task_weight=self.alpha, proximal=1 - self.alpha)
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
-        length = self.bound or float(np.median(row_norms(turn.honest())))
+        length = self.bound or float(np.median(row_norms(turn.honest.matrix)))
         return own * beside(ratio(length, row_norms(own))[:, None], own)
 
 

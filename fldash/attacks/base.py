@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
+from torch.nn import functional
 
 from fldash import limits
 from fldash.data import Dataset
@@ -37,6 +40,30 @@ class Probe(NamedTuple):
     is_trigger: bool
 
 
+class Rows:
+    """Some rows of a matrix. They are copied out only for an attack that needs more than their mean."""
+
+    def __init__(self, source: Tensor, rows: np.ndarray | None = None) -> None:
+        self._source = source
+        self._rows = torch.as_tensor(np.arange(len(source)) if rows is None else rows, device=source.device)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        return self._source.index_select(0, self._rows)
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return functional.embedding_bag(self._rows[None], self._source, mode="sum")[0] / len(self)
+
+    @cached_property
+    def deviation(self) -> Tensor:
+        """Per coordinate, with the divisor h - 1; zero for one row."""
+        return ((self.matrix - self.mean).square_().sum(0) / max(1, len(self) - 1)).sqrt_()
+
+
 @dataclass
 class Turn:
     """What an attack may see and change in one round."""
@@ -49,7 +76,7 @@ class Turn:
     direction: int
     """1 if the server adds what it is sent, -1 if it subtracts it, as it does gradients."""
     network: Network
-    honest: Callable[[], Tensor]
+    honest: Rows
     """This round's honest rows. If there are none, the attack's own honestly computed ones."""
     attackers: int
     """How many clients attack this round, in the whole mix."""

@@ -7,15 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash import limits
-from fldash.attacks.base import MAX_FACTOR, Attack, Turn
+from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
 from fldash.attacks.messages import noise_for
 
 BYRD_SAGA = "Wu, Ling, Chen and Giannakis, IEEE Transactions on Signal Processing 2020"
-
-
-def deviation(rows: Tensor) -> Tensor:
-    """Per coordinate, with the divisor h - 1; zero for one row."""
-    return ((rows - rows.mean(0)).square_().sum(0) / max(1, len(rows) - 1)).sqrt_()
 
 
 class Colluding(Attack):
@@ -26,14 +21,14 @@ class Colluding(Attack):
         0.0, ge=0, le=1e6, title="Jitter", description="Noise that hides that they are copies, in honest deviations."
     )
 
-    def message(self, honest: Tensor, turn: Turn) -> Tensor:
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
         """One row for all, or one each."""
         raise NotImplementedError
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
-        honest = turn.honest() if self.knowledge == "full" else own
+        honest = turn.honest if self.knowledge == "full" else Rows(own)
         message = self.message(honest, turn)
-        return message + self.jitter * deviation(honest) * noise_for(own, turn, "jitter") if self.jitter else message
+        return message + self.jitter * honest.deviation * noise_for(own, turn, "jitter") if self.jitter else message
 
 
 class SignFlipMean(Colluding):
@@ -46,8 +41,8 @@ class SignFlipMean(Colluding):
 
     u: float = Field(-3.0, ge=-MAX_FACTOR, le=MAX_FACTOR, title="Factor (u)", description="Times the honest average.")
 
-    def message(self, honest: Tensor, turn: Turn) -> Tensor:
-        return self.u * honest.mean(0)
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        return self.u * honest.mean
 
 
 class Gaussian(Colluding):
@@ -62,8 +57,8 @@ class Gaussian(Colluding):
         30.0, gt=0, le=MAX_FACTOR, title="Variance", description="The paper says 30; its authors' code amounts to 900."
     )
 
-    def message(self, honest: Tensor, turn: Turn) -> Tensor:
-        return honest.mean(0) + math.sqrt(self.variance) * noise_for(honest, turn)
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        return honest.mean + math.sqrt(self.variance) * noise_for(honest.mean[None], turn)
 
 
 class ZeroGradient(Colluding):
@@ -78,5 +73,5 @@ class ZeroGradient(Colluding):
         None, ge=1, le=limits.CLIENTS, title="Shared among (f)", description="Left out: the round's attackers."
     )
 
-    def message(self, honest: Tensor, turn: Turn) -> Tensor:
-        return honest.sum(0) / -(self.f or turn.attackers)
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        return honest.mean * (-len(honest) / (self.f or turn.attackers))

@@ -1,6 +1,7 @@
 """The one entry point to every defense, for the simulator and for users' own programs alike."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -111,13 +112,15 @@ class Defender:
             round.aggregate = round.zeros()
 
 
-def make_defense(name: str, *, seed: int = 0, context: ServerContext | None = None, **settings: Any) -> Defender:
+def make_defense(name: str, *, seed: int | None = 0, context: ServerContext | None = None, **settings: Any) -> Defender:
     """A defense to call on each round's updates. It keeps its state from call to call.
 
     `settings` are those of the experiment file. `seed` fixes its random draws; where its noise must stay
-    unpredictable, pass a secret one.
+    unpredictable, pass None for a secret one.
     """
-    return Defender(Defense.parse({"name": name, **settings}), seed, context)
+    if not isinstance(context, ServerContext | None):
+        raise InputError(Problem("context", "Give a fldash.ServerContext(model, inputs, labels)."))
+    return Defender(Defense.parse({"name": name, **settings}), secrets.randbits(128) if seed is None else seed, context)
 
 
 def _tensor(values: Any, field: str) -> Tensor:
@@ -145,6 +148,8 @@ def _vector(values: Any, field: str, matrix: Tensor) -> Tensor:
 
 def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[list[str], np.ndarray]:
     """The ids as text, which is how state is keyed, and the rows in order of id."""
+    if not isinstance(ids, Sized | None):
+        raise InputError(Problem("ids", f"Give a list of {count} ids, one a row."))
     values = list(range(count)) if ids is None else ids.tolist() if hasattr(ids, "tolist") else list(ids)
     names = [str(value) for value in values]
     if len(names) != count or len(set(names)) != count:

@@ -72,8 +72,14 @@ class MedianOfMeans(GeometricMedian):
         return "groups" if self.groups else super().setting_that_needs_rows()
 
     def apply(self, round: Round) -> None:
-        groups = np.argsort(round.shuffled(every_round=False)) % (self.groups or 2 * self.attackers(round) + 1)
+        # A client keeps its place for the whole run. Newcomers are shuffled in behind the others.
+        places = {} if round.is_mixed else round.memory.setdefault("places", {})
+        ids = round.ids
+        if any(client not in places for client in ids):
+            for row in round.shuffled():
+                places.setdefault(ids[row], len(places))
+        groups = np.array([places[client] for client in ids]) % (self.groups or 2 * self.attackers(round) + 1)
         round.note("group", groups)
-        round.mix(group_means(groups))
+        round.mix(group_means(np.unique(groups, return_inverse=True)[1]))
         round.count("groups")
         super().apply(round)

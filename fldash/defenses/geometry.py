@@ -14,6 +14,8 @@ LARGEST_NORM = 1e150
 """Beyond this even float64 cannot square a distance, and the row counts as not finite."""
 SAFE_NORMS = (1e-12, 1e15)
 """Rows in this range can be multiplied in float32."""
+APART = 0.02
+"""Rows this far apart lose under two digits of their distance."""
 FEW_COLUMNS = 256
 CPU_BLOCK_VALUES = 131_072
 GPU_BLOCK_VALUES = 268_435_456
@@ -122,9 +124,13 @@ class Updates:
         _, first, group = np.unique(self.norms, return_index=True, return_inverse=True)
         twins = np.arange(len(self))
         suspects = np.flatnonzero(first[group] != twins)
-        if len(suspects):
+        pairs = zip(suspects, first[group[suspects]], strict=True)
+        if self.matrix.is_cuda or self.matrix.shape[1] <= FEW_COLUMNS:
             same = (self.matrix[suspects] == self.matrix[first[group[suspects]]]).all(1).cpu().numpy()
-            twins[suspects[same]] = first[group[suspects[same]]]
+        else:
+            values = self.matrix.numpy()
+            same = np.array([np.array_equal(values[row], values[other]) for row, other in pairs], dtype=bool)
+        twins[suspects[same]] = first[group[suspects[same]]]
         return twins
 
     @property
@@ -132,9 +138,26 @@ class Updates:
         return int(np.argsort(self.norms, kind="stable")[(len(self) - 1) // 2])
 
     @cached_property
+    def _gram(self) -> np.ndarray:
+        return _tamed(lambda columns: self.matrix[:, columns], self.norms, self.matrix)[
+            np.ix_(self._twins, self._twins)
+        ]
+
+    def _lie_apart(self, gram: np.ndarray) -> bool:
+        """Whether all distances are large enough, beside the rows' lengths, to survive being taken from products."""
+        lengths = np.diag(gram)
+        apart = squared_distances(gram) >= APART * (lengths[:, None] + lengths)
+        return bool((apart | (self._twins[:, None] == self._twins)).all())
+
+    @cached_property
     def centered_gram(self) -> np.ndarray:
-        """Inner products of the rows, taken from a central row as the origin."""
+        """Inner products of the rows, from an origin near enough to the majority for exact distances."""
         matrix = self.matrix
+        # Mostly zero will do, which saves a pass and shares the products with the cosines. A few columns foretell it.
+        if matrix.shape[1] > FEW_COLUMNS:
+            sample = host(matrix[:, :: matrix.shape[1] // FEW_COLUMNS | 1])
+            if self._lie_apart(sample @ sample.T) and self._lie_apart(self._gram):
+                return self._gram
 
         def around(center: int) -> np.ndarray:
             reach = np.maximum(self.norms, self.norms[center])
@@ -161,9 +184,8 @@ class Updates:
     @cached_property
     def cosines(self) -> np.ndarray:
         """To the precision of the matrix's type; 0 for a zero row."""
-        gram = _tamed(lambda columns: self.matrix[:, columns], self.norms, self.matrix)
-        lengths = np.sqrt(np.diag(gram))
-        cosines = np.clip(ratio(gram, np.outer(lengths, lengths)), -1, 1)
+        lengths = np.sqrt(np.diag(self._gram))
+        cosines = np.clip(ratio(self._gram, np.outer(lengths, lengths)), -1, 1)
         np.fill_diagonal(cosines, lengths > 0)
         return cosines[np.ix_(self._twins, self._twins)]
 

@@ -122,12 +122,12 @@ class Round:
         """The sample counts that the clients claim."""
         return (self.sizes if self._origin is None else self._origin @ self.sizes)[self._rows]
 
-    def rng(self, *, every_round: bool = True) -> np.random.Generator:
-        """The current stage's stream: new each round, or the same throughout the run."""
-        return stream(self.seed, f"defense/{self.stage_key}", self.number if every_round else 0)
+    def rng(self) -> np.random.Generator:
+        """The current stage's stream for this round."""
+        return stream(self.seed, f"defense/{self.stage_key}", self.number)
 
-    def shuffled(self, *, every_round: bool = True) -> np.ndarray:
-        return self.rng(every_round=every_round).permutation(len(self))
+    def shuffled(self) -> np.ndarray:
+        return self.rng().permutation(len(self))
 
     def records(self, fresh: Callable[[], Any]) -> list[Any]:
         """What the current stage remembers of each row's client, to change in place. `fresh` makes a newcomer's."""
@@ -179,15 +179,18 @@ class Round:
         self._rescale_all(factors)
         self.explain(factors[self._rows] < 1, "clipped")
         self.count("clipped", int((factors[self._rows] < 1).sum()))
-        self.evidence.facts["clip_bound"] = bound
+        self.evidence.facts["clip_bound"] = min(bound, self.evidence.facts.get("clip_bound", bound))
 
     def mix(self, blend: np.ndarray) -> None:
-        """Replace the rows by `blend @ rows`. From here on no row is one client."""
-        matrix = self.updates.matrix
+        """Replace the rows by weighted means of them, one for each row of `blend`. From here on no row is one client."""
+        matrix, weights = self.updates.matrix, blend @ self.weights
+        if (self.weights != 1).any():
+            blend = blend * self.weights / weights[:, None]
         self.explain(self.all_rows, "mixed")
         self._origin = blend @ (np.eye(len(self.received)) if self._origin is None else self._origin)[self._rows]
         self.judge_no_client()
         self._restart(Updates(beside(blend, matrix) @ matrix))
+        self._weights = weights
 
     def mask(self, factors: Tensor) -> None:
         """Multiply each coordinate of the aggregate."""

@@ -36,4 +36,8 @@ class ServerContext:
         if not logits.isfinite().all():
             return torch.finfo(torch.float32).max, 1.0
         labels = self.labels[:samples].to(params.device)
+        if labels.min() < 0 or labels.max() >= logits.shape[1]:
+            raise InputError(
+                f"The context's labels must be from 0 to {logits.shape[1] - 1}, as the model's outputs are."
+            )
         return float(functional.cross_entropy(logits, labels)), float((logits.argmax(1) != labels).double().mean())

@@ -15,7 +15,8 @@ class Stack(Defense):
     """Your own recipe: stages that filter, clip or mix the updates, then at most one rule that combines them.
 
     Any defense can be a stage. Without a combining rule, the updates that are left are averaged. Masks and noise
-    apply to the combined update, wherever they stand in the list.
+    apply to the combined update, wherever they stand in the list. Of the weights that earlier stages gave,
+    a rule such as the median heeds only the zeros.
     """
 
     name = "stack"

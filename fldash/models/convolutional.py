@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from fldash.errors import InputError, Problem
 from fldash.models.module import ModuleModel
@@ -45,3 +45,49 @@ class Cnn(ModuleModel):
             raise InputError(Problem("model.channels", "These images are too small for so many convolutions."))
         head = [nn.Linear(depth * height * width, self.hidden), nn.ReLU(), nn.Linear(self.hidden, classes)]
         return nn.Sequential(*layers, nn.Flatten(), *head)
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*_normed(inputs, outputs, 3, stride), nn.ReLU(), *_normed(outputs, outputs, 3, 1))
+        self.shortcut = nn.Identity() if stride == 1 else nn.Sequential(*_normed(inputs, outputs, 1, stride))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.body(x) + self.shortcut(x)).relu()
+
+
+class _MeanOverPixels(nn.Module):
+    """Adaptive pooling does the same, but its gradient on a GPU is not repeatable."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+def _normed(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.GroupNorm(2, outputs)]
+
+
+class Resnet18(ModuleModel):
+    """An 18-layer residual network for small images such as CIFAR-10's. It is slow without a GPU.
+
+    It has group norm in place of batch norm, whose running statistics suit clients with different data badly.
+    """
+
+    name = "resnet18"
+    title = "ResNet-18"
+    paper = "He, Zhang, Ren and Sun, CVPR 2016"
+
+    width: int = Field(
+        64, ge=2, le=1024, multiple_of=2, title="Width", description="64 gives 11 million parameters, 32 a quarter."
+    )
+
+    def module(self, shape: tuple[int, ...], classes: int) -> nn.Module:
+        depth, layers = self.width, [*_normed(_image_shape(shape)[0], self.width, 3, 1), nn.ReLU()]
+        for factor, stride in ((1, 1), (2, 2), (4, 2), (8, 2)):
+            layers += [
+                _Residual(depth, factor * self.width, stride),
+                _Residual(factor * self.width, factor * self.width, 1),
+            ]
+            depth = factor * self.width
+        return nn.Sequential(*layers, _MeanOverPixels(), nn.Linear(depth, classes))

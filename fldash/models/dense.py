@@ -17,6 +17,13 @@ CPU_COHORT_VALUES = 640_000
 GPU_COHORT_VALUES = 500_000_000
 
 
+def _first_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if x.is_cuda or weight.requires_grad:
+        return functional.linear(x, weight, bias)
+    with np.errstate(all="ignore"):  # for so many samples NumPy's product is a third faster
+        return torch.from_numpy(x.numpy() @ weight.numpy().T).add_(bias)
+
+
 class DenseNetwork(Network):
     """Fully connected layers. A last layer of width 1 is the log odds of the second of two classes."""
 
@@ -39,7 +46,7 @@ class DenseNetwork(Network):
 
     def logits(self, weights: Weights, x: Tensor) -> Tensor:
         tensors = self.split(weights.params)
-        values = functional.linear(x.flatten(1), tensors[0], tensors[1])
+        values = _first_layer(x.flatten(1), tensors[0], tensors[1])
         for weight, bias in zip(tensors[2::2], tensors[3::2], strict=True):
             values = functional.linear(self._activate(values), weight, bias)
         return functional.pad(values, (1, 0)) if self.widths[-1] == 1 else values
@@ -97,7 +104,13 @@ class DenseNetwork(Network):
         targets = self.split(out)
         for index, (delta, inputs) in enumerate(zip(parts[:depth], (x.flatten(2), *parts[depth:]), strict=True)):
             delta = delta * share[..., None]
-            torch.bmm(delta.mT, inputs, out=targets[2 * index])
+            if out.is_cuda:
+                targets[2 * index].copy_(delta.mT @ inputs)
+            elif inputs.shape[1] == 1:
+                torch.mul(delta.mT, inputs, out=targets[2 * index])
+            else:  # for a few samples NumPy is several times faster, and writes straight into the rows
+                with np.errstate(all="ignore"):
+                    np.matmul(delta.mT.contiguous().numpy(), inputs.numpy(), out=targets[2 * index].numpy())
             torch.sum(delta, 1, out=targets[2 * index + 1])
         return out
 

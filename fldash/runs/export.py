@@ -77,7 +77,9 @@ class StoredRun:
 
 def load_run(run_id: int) -> StoredRun:
     """A stored run as pandas data frames: `metrics`, `evidence` and `clients`."""
-    library = open_library()
+    if not str(run_id).isdecimal():
+        raise InputError(f"A run's id is a whole number, as `fldash runs` lists it; got {run_id!r}.")
+    library, run_id = open_library(), int(run_id)
     run, model = library.get(run_id), library.model_path(run_id)
     path = model if run.status == "finished" and model.exists() else None
     return StoredRun(run.id, run.name, run.status, run.experiment, run.controls, path, library, run.rounds_done)

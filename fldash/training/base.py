@@ -57,6 +57,10 @@ class Work:
     memory: dict[str, Any]
     """Whatever the scheme keeps between rounds. The engine saves it."""
 
+    def samples(self, rows: Tensor) -> Tensor:
+        """`inputs[rows]`, twice as fast."""
+        return self.inputs.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape)
+
     @property
     def layer_seed(self) -> int:
         """For layers that draw at random."""

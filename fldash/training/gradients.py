@@ -36,7 +36,7 @@ def picked(work: Work, positions: np.ndarray) -> tuple[Tensor, Tensor]:
 
 def mean_gradients(work: Work, params: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
     share = params.new_full(rows.shape, 1 / rows.shape[1])
-    return work.network.gradients(params, Batch(work.inputs[rows], labels, share), work.layer_seed)
+    return work.network.gradients(params, Batch(work.samples(rows), labels, share), work.layer_seed)
 
 
 def places(work: Work) -> Any:
@@ -156,7 +156,7 @@ class Saga(Sgd):
         network, memory, positions = work.network, work.memory, draw(work, 1)
         rows, labels = picked(work, positions)
         entries = torch.as_tensor(positions[:, 0] + [memory["starts"][job.client] for job in work.jobs]).to(rows.device)
-        x = work.inputs[torch.stack([rows[:, 0], memory["rows"][entries]], dim=1)]  # [jobs, new and old, ...]
+        x = work.samples(torch.stack([rows[:, 0], memory["rows"][entries]], dim=1))  # [jobs, new and old, ...]
         fresh = network.factors(work.weights.params, x[:, 0], labels[:, 0], work.layer_seed)
         signs = fresh.new_tensor([1, -1]).expand(len(x), 2)
         change = network.expand(torch.stack([fresh, memory["factors"][entries]], dim=1), x, signs)

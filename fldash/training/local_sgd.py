@@ -111,8 +111,7 @@ class LocalSgd(Training):
         for clients, width, *step in zip(moving, widths, *arrays, strict=True):
             if (clients, width) != shape[1:]:
                 step = [part[:clients, :width] for part in step]
-            x = work.inputs.index_select(0, step[0].reshape(-1))
-            yield Batch(x.view(clients, width, *x.shape[1:]), step[1], step[2])
+            yield Batch(work.samples(step[0]), step[1], step[2])
 
     def _train(self, cohort: Cohort, work: Work, jobs: list[Job]) -> None:
         steering, decay = jobs[0].steering or Steering(), self.weight_decay + work.l2

@@ -31,7 +31,9 @@ def _of_100(run: Run, metric: str) -> int:
 
 
 def _cheaters(run: Run) -> int:
-    return int((history_of(run).roster["role"] == "attacker").sum())
+    """Those who use the sticker."""
+    pairs = zip(run.experiment["attacks"], run.about["attacks"], strict=True)
+    return sum(settings["clients"] for settings, attack in pairs if attack["is_trigger"])
 
 
 def _counts(*figures: tuple[int, str]) -> None:
@@ -94,12 +96,13 @@ def together(cast: Cast) -> None:
 
 def cheating(cast: Cast) -> None:
     gallery, undefended = cast.gallery, cast.controls["undefended"]
+    others = int((history_of(cast.run).roster["role"] == "attacker").sum()) - _cheaters(cast.run)
     story, answers = st.columns(2, gap="large")
     with story:
         plain(
             f"{_cheaters(cast.run)} of the {cast.run.experiment['clients']} members put a small white sticker in the "
             f"corner of some pictures, and teach that all of those show “{gallery.target}”. Such a hidden trick is "
-            "called a backdoor.",
+            "called a backdoor." + f" {others} more cheat in other ways." * bool(others),
             "lead",
         )
         plain("The usual test uses pictures without a sticker. This is how it comes out:", "lead")
@@ -115,7 +118,7 @@ def defending(cast: Cast) -> None:
     gallery, run = cast.gallery, cast.run
     story, answers = st.columns(2, gap="large")
     with story:
-        what = "compares the members' suggestions and limits the say of those that stand out"
+        what = "compares the members' suggestions and holds back those that stand out"
         plain(
             f"The same cheaters try again. Now a defense, {run.about['defense']}, {what}. Nobody tells it who cheats.",
             "lead",
@@ -139,7 +142,7 @@ def limits(cast: Cast) -> None:
         plain("On pictures without a sticker, the AI does this well:", "lead")
         _counts(
             (_of_100(run, "accuracy"), "named right, with cheaters and defense"),
-            (_of_100(clean, "accuracy"), "named right, with neither"),
+            (_of_100(clean, "accuracy"), "named right, when nobody cheats"),
         )
     if losing := cast.losing:
         with loss:

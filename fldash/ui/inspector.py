@@ -36,7 +36,7 @@ def _recorded(history: History, round: int) -> int:
 
 
 def _chosen_round(history: History) -> int:
-    """Draws the controls. The slider's range is the whole run's, so that it stays the same widget as the run grows."""
+    """Draws the controls, and returns the round that they point to."""
     run, state, index = history.run, st.session_state, history.metrics.index
     at, follow = f"round-{run.id}", f"follow-{run.id}"
     state.setdefault(follow, True)
@@ -49,21 +49,27 @@ def _chosen_round(history: History) -> int:
     elif state[follow] or at not in state:
         state[at] = history.last_round
 
-    def scrub() -> None:
-        state.update({follow: False, at: _recorded(history, state[at])})
+    def scrub(slider: str) -> None:
+        state.update({follow: False, at: _recorded(history, state[slider])})
 
     def play() -> None:
         at_end = state[at] >= history.last_round
         state.update({"playing": None if is_playing(run.id) else run.id, follow: False})
-        state[at] = int(index[0]) if at_end and is_playing(run.id) else state[at]
+        state[at] = 0 if at_end and is_playing(run.id) else state[at]
 
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         label, icon = ("Pause", "pause") if is_playing(run.id) else ("Play", "play_arrow")
         if st.button(label, "play", icon=f":material/{icon}:", on_click=play, disabled=len(index) < 2):
             st.rerun()  # only the whole page can start or stop the timer
-        if run.rounds_total > 1:
-            st.slider("Round", 1, run.rounds_total, key=at, on_change=scrub, label_visibility="collapsed")
-        st.toggle("Follow the latest round", key=follow)
+        # While the round moves by itself, a slider would be sent back late by a busy browser and taken for a drag.
+        if is_playing(run.id) or (state[follow] and run.is_active):
+            st.progress(state[at] / run.rounds_total)
+        elif run.rounds_total > 1:
+            state[slider := f"slider-{run.id}"] = state[at]
+            st.slider(
+                "Round", 1, run.rounds_total, key=slider, on_change=scrub, args=(slider,), label_visibility="collapsed"
+            )
+        st.toggle("Follow the latest round", key=follow, help="Switch this off to pick any round.")
     return _recorded(history, state[at])
 
 

@@ -7,7 +7,8 @@ import streamlit as st
 from fldash import catalog, manual
 from fldash.access import is_read_only
 from fldash.method import Method
-from fldash.presets import FEATURED, preset_values
+from fldash.presets import FEATURED, preset_names, preset_values
+from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.shell import literal, plain
 
@@ -62,6 +63,11 @@ def _draft_with(method: type[Method]) -> dict[str, Any]:
         return draft | {"defense": {"name": "stack", "stages": [chosen]}}
     if method.kind == "partition":
         return draft | {"data": draft["data"] | {"partition": chosen}}
-    if method.kind in ("training", "data"):
-        draft |= {"defense": {"name": "fedavg"}, "attacks": []}
+    if issubclass(method, Training) and method.sends_gradients:
+        # A round is a single step, so the usual thirty would learn nothing.
+        preset = method.name if method.name in preset_names() else "byrd_saga"
+        values = preset_values(preset) | {"name": draft["name"], "notes": ""}
+        return {"defense": {"name": "fedavg"}} | values | {"training": values["training"] | chosen}
+    if method.kind == "data":
+        draft |= {"attacks": [{"name": "sign_flip", "clients": 4, "scale": 3}]}
     return draft | {method.kind: chosen}

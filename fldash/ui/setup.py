@@ -160,7 +160,7 @@ def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> 
             values["defense"] = form.settings_of(
                 defense, list(defense.model_fields), draft["defense"], "defense", "defense"
             )
-    with st.expander("Model and training"):
+    with st.expander("Model and training", expanded=draft["training"]["name"] != Training.default_name):
         values["model"] = form.method(Model, "Model", draft["model"], "model", "model")
         values["training"] = form.method(Training, "Training", draft["training"], "training", "training")
     with st.expander("Seed, participation and more"):

@@ -76,6 +76,7 @@ def test_a_mixed_attack_from_the_form_is_watched_live(page, served):
     zoomed, before = shown_range(), rounds_drawn(page)
     wait_for(lambda: rounds_drawn(page) > before + 3)
     assert shown_range() == zoomed
+    expect(page.get_by_label("Follow the latest round", exact=True)).to_be_checked()
 
     page.reload()
     assert rounds_drawn(page) > before

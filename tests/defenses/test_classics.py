@@ -128,3 +128,22 @@ def test_a_stack_of_flames_steps_is_flame():
 def test_a_stack_that_cannot_work_is_refused(stages, cause):
     with pytest.raises(fldash.InputError, match=cause):
         small(defense={"name": "stack", "stages": stages})
+
+
+def test_median_of_means_keeps_its_groups_when_a_client_is_absent():
+    defend = make_defense("median_of_means", groups=3)
+    groups = defend(HELPFUL).details["group"]
+    assert defend(HELPFUL[1:], ids=range(1, 9)).details["group"].tolist() == groups[1:].tolist()
+
+
+def test_later_stages_keep_what_earlier_ones_meant():
+    loose = {"name": "static_clip", "max_norm": 1000}
+    assert make_defense("stack", stages=["flame", loose])(HARMFUL).facts == make_defense("flame")(HARMFUL).facts
+    sizes = np.arange(1, 10)
+    mixed = make_defense("stack", stages=["fedavg", {"name": "bucketing", "s": 3}])(HARMFUL, sizes=sizes)
+    assert_close(mixed.aggregate, np.average(HARMFUL, axis=0, weights=sizes), 1e-12)
+
+
+def test_without_a_seed_the_noise_cannot_be_foreseen():
+    first, second = (make_defense("norm_clip", noise_multiplier=1, seed=None)(HELPFUL).aggregate for _ in range(2))
+    assert not np.array_equal(first, second)
