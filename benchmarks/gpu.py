@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from itertools import pairwise
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -26,7 +27,7 @@ def round_seconds(changes: dict, device: str) -> float:
         assert len(record.verdict.weights) == len(record.verdict.cluster_labels)  # the evidence counts too
         torch.cuda.synchronize()
         ends.append(time.perf_counter())
-    return statistics.median(later - earlier for earlier, later in zip(ends, ends[1:], strict=False))
+    return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
 
 def main() -> None:

@@ -182,7 +182,7 @@ class Round:
         self.evidence.facts["clip_bound"] = min(bound, self.evidence.facts.get("clip_bound", bound))
 
     def mix(self, blend: np.ndarray) -> None:
-        """Replace the rows by weighted means of them, one for each row of `blend`. From here on no row is one client."""
+        """Replace the rows by weighted means of them, one for each row of `blend`. No row is one client any more."""
         matrix, weights = self.updates.matrix, blend @ self.weights
         if (self.weights != 1).any():
             blend = blend * self.weights / weights[:, None]

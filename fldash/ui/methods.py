@@ -66,7 +66,7 @@ def _draft_with(method: type[Method]) -> dict[str, Any]:
     if issubclass(method, Training) and method.sends_gradients:
         # A round is a single step, so the usual thirty would learn nothing.
         preset = method.name if method.name in preset_names() else "byrd_saga"
-        values = preset_values(preset) | {"name": draft["name"], "notes": ""}
+        values: dict[str, Any] = preset_values(preset) | {"name": draft["name"], "notes": ""}
         return {"defense": {"name": "fedavg"}} | values | {"training": values["training"] | chosen}
     if method.kind == "data":
         draft |= {"attacks": [{"name": "sign_flip", "clients": 4, "scale": 3}]}
