@@ -14,6 +14,7 @@ def main() -> None:
         st.Page("pages/new.py", title="New experiment", icon=":material/science:"),
         st.Page("pages/live.py", title="Live run", icon=":material/monitoring:"),
         st.Page("pages/compare.py", title="Compare", icon=":material/stacked_line_chart:"),
+        st.Page("pages/arena.py", title="Arena", icon=":material/trophy:"),
         st.Page("pages/demo.py", title="Demo", icon=":material/co_present:"),
         st.Page("pages/methods.py", title="Methods", icon=":material/menu_book:"),
     ]

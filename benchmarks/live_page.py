@@ -61,13 +61,13 @@ def main() -> None:
                 costs.append(refresh_seconds(history, run))
             print(f"A refresh near round {last}: {statistics.median(costs) * 1000:.0f} ms")
 
-        browser = launch_chromium(playwright)
+        browser, tiny = launch_chromium(playwright), stored(library, small())
         with serve(home) as server:
             time.sleep(8)  # the workers on standby load their libraries
-            for visit in ("First visitor", "Second visitor", "Third visitor"):
+            for visit, shown in (("First visitor", run), ("Next visitor", run), ("A run of 10 x 4, to compare", tiny)):
                 with Visitor(browser, server.url) as visitor:
                     started, waits = time.perf_counter(), []
-                    visitor.page.goto(f"/live?run={run.id}")
+                    visitor.page.goto(f"/live?run={shown.id}")
                     for title in ("Does the model work", "How hard each pushed"):
                         plot(visitor.page, title).wait_for()
                         waits.append(time.perf_counter() - started)

@@ -4,15 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fldash.defenses import ServerContext, Verdict, make_defense
+    from fldash.attacks import Attack
+    from fldash.data import Dataset, DataSource
+    from fldash.defenses import Defense, ServerContext, Verdict, make_defense
     from fldash.errors import InputError
     from fldash.experiment import Experiment
+    from fldash.models import ModuleModel
     from fldash.runs.export import load_run
     from fldash.simulation import RoundRecord, simulate
 
 __all__ = [
+    "Attack",
+    "DataSource",
+    "Dataset",
+    "Defense",
     "Experiment",
     "InputError",
+    "ModuleModel",
     "RoundRecord",
     "ServerContext",
     "Verdict",
@@ -23,6 +31,11 @@ __all__ = [
 
 # Loaded on first use: importing torch takes seconds, and commands that only read stored runs do not need it.
 _MODULES = {
+    "Attack": "attacks",
+    "DataSource": "data",
+    "Dataset": "data",
+    "Defense": "defenses",
+    "ModuleModel": "models",
     "Experiment": "experiment",
     "InputError": "errors",
     "RoundRecord": "simulation",

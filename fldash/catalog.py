@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from fldash import plugins
 from fldash.attacks import Attack
 from fldash.data import DataSource, Partition
 from fldash.defenses import Defense
+from fldash.defenses.base import steps_of
 from fldash.method import Method, Settings
 from fldash.models import Model
 from fldash.training import Training
@@ -69,6 +71,7 @@ def parameters(settings: type[Settings]) -> dict[str, Parameter]:
 
 def methods() -> list[type[Method]]:
     """All of them, kind by kind."""
+    plugins.refresh()
     return [one for base in BASES for one in sorted(base.registered().values(), key=lambda one: (one.kind, one.name))]
 
 
@@ -78,6 +81,13 @@ def entry(method: type[Method]) -> dict[str, Any]:
         for name, parameter in parameters(method).items()
     }
     return {"kind": method.kind, "name": method.name, "params": described}
+
+
+def methods_in(settings: Settings) -> list[Method]:
+    """Every method that these settings name, however deep, and the steps of a recipe."""
+    values = [one for _, value in settings for one in (value if isinstance(value, list) else [value])]
+    inner = [found for one in values if isinstance(one, Method) for found in (one, *methods_in(one))]
+    return inner + list[Method](steps_of(settings) if isinstance(settings, Defense) else [])
 
 
 def in_words(settings: Settings, prefix: str = "") -> dict[str, str]:

@@ -11,6 +11,7 @@ import torch
 from fldash.attacks import Attack
 from fldash.data import DataSource, Partition
 from fldash.defenses import Defender, Defense, ServerContext, Verdict, fit
+from fldash.errors import InputError
 from fldash.experiment import Experiment
 from fldash.method import Method
 from fldash.models import Model
@@ -33,6 +34,26 @@ class Breach(Exception):
 def checks_for(method: type[Method]) -> list[Check]:
     """Each takes the method, with its settings, and raises if it fails."""
     return [check for kinds, check in _CHECKS if issubclass(method, kinds)]
+
+
+def findings(method: type[Method]) -> list[dict[str, Any]]:
+    """How the method does in each of its checks, with its default settings."""
+    found = []
+    for check in checks_for(method):
+        try:
+            check(method.parse({}))
+            problem = None
+        except Exception as error:
+            problem = str(error) if isinstance(error, Breach | InputError) else f"{type(error).__name__}: {error}"
+        found.append(
+            {
+                "method": method.name,
+                "check": check.__name__.replace("_", " "),
+                "passed": not problem,
+                "problem": problem,
+            }
+        )
+    return found
 
 
 def _for(*kinds: type[Method]) -> Callable[[Check], Check]:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import Field, SerializeAsAny, model_validator
 
-from fldash import limits
+from fldash import limits, plugins
 from fldash.attacks import Attack
 from fldash.data import DataSource
 from fldash.data.images import FashionMini
@@ -95,12 +95,20 @@ class Experiment(Settings):
     @classmethod
     def load(cls, path: str | PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
         """Read an experiment file. `changes` replace settings by dotted key, such as `attacks.0.clients`."""
+        return cls.parse(with_changes(read_file(path), changes or {}))
+
+    @classmethod
+    def parse(cls, values: Any) -> Self:
+        if isinstance(values, Mapping) and "sweep" in values:
+            raise InputError(
+                Problem("sweep", "This file is a sweep. Run it with `fldash sweep`, or on the Arena page.")
+            )
+        broken = plugins.problems()
         try:
-            with Path(path).open("rb") as file:
-                content = file.read(limits.EXPERIMENT_FILE_MB * 2**20 + 1)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        return cls.parse(with_changes(read_toml(content), changes or {}))
+            return super().parse(values)
+        except InputError as error:
+            is_unknown = any(problem.message.startswith("Unknown") for problem in error.problems)
+            raise InputError(*error.problems, *(broken if is_unknown else [])) from None
 
     @classmethod
     def preset(cls, name: str, changes: Mapping[str, Any] | None = None) -> Self:
@@ -117,6 +125,14 @@ class Experiment(Settings):
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with settings replaced by dotted key."""
         return self.parse(with_changes(self.to_dict(), changes))
+
+
+def read_file(path: str | PathLike[str]) -> dict[str, Any]:
+    try:
+        with Path(path).open("rb") as file:
+            return read_toml(file.read(limits.EXPERIMENT_FILE_MB * 2**20 + 1))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def read_toml(content: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The clients' side of a round: who takes part, what they train on, and what reaches the server."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,6 +41,9 @@ class Federation:
         self._poisoned: dict[int, Job] = {}
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
+        self._needs_last_update = any(job.steering and job.steering.frozen_share for job in self._poisoned.values())
+        self.rehearse: Callable[[Arrivals], Tensor] = lambda arrivals: arrivals.rows.mean(0)
+        """What the server would make of some arrivals. The simulation puts its defense here."""
         self._client_bound = min(filter(None, (s.client_bound() for s in recipe(self.experiment.rule))), default=None)
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: max(step.root_samples() for step in recipe(self.experiment.defense))]
@@ -79,7 +83,14 @@ class Federation:
             seed=experiment.seed,
             round=round,
             memory=memory,
+            last_update=self._last_update(weights, state),
         )
+
+    def _last_update(self, weights: Weights, state: dict[str, Any]) -> Tensor | None:
+        if not self._needs_last_update:
+            return None
+        before, state["last_params"] = state.get("last_params", weights.params), weights.params
+        return None if torch.equal(before, weights.params) else weights.params - before
 
     def start(self, weights: Weights, state: dict[str, Any]) -> None:
         self.experiment.training.start(self._work(weights, self._clean, 0, state))
@@ -123,6 +134,20 @@ class Federation:
             factors = np.where(attacking, 1, clip_factors(row_norms(rows), self._client_bound))
             rows *= beside(factors[:, None], rows)
 
+        root_update = None
+        if self._root:
+            root_update = sent.rows[-1] if np.isfinite(row_norms(sent.rows[-1:])[0]) else torch.zeros_like(rows[0])
+
+        def arrivals(messages: Tensor) -> Arrivals:
+            keep: Any = slice(len(clients)) if present.all() else np.flatnonzero(present)
+            buffers = sent.buffers[keep] if self.plan.network.has_buffers and sent.buffers is not None else None
+            return Arrivals(messages[keep], buffers, clients[keep], attacking[keep], root_update)
+
+        def rehearse(slots: np.ndarray, forged: Tensor) -> Tensor:
+            messages = rows.clone()
+            messages[slots] = forged
+            return self.rehearse(arrivals(messages))
+
         # Faults come first, so that attackers see the honest rows that will really arrive.
         for number in sorted(set(doing.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
             slots = np.flatnonzero(doing == number)
@@ -138,6 +163,7 @@ class Federation:
                 attackers=int(attacking.sum()),
                 weight_share=experiment.server_lr * self._weight_share(clients, slots, present),
                 memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
+                rehearse=partial(rehearse, slots),
                 absent=np.zeros(len(slots), dtype=bool),
             )
             index = torch.as_tensor(slots, device=rows.device)
@@ -145,12 +171,7 @@ class Federation:
             rows.index_copy_(0, index, experiment.attacks[number].forge(own, turn).expand_as(own))
             present[slots] = ~turn.absent
 
-        keep: Any = slice(len(clients)) if present.all() else np.flatnonzero(present)
-        buffers = sent.buffers[keep] if self.plan.network.has_buffers and sent.buffers is not None else None
-        root_update = None
-        if self._root:
-            root_update = sent.rows[-1] if np.isfinite(row_norms(sent.rows[-1:])[0]) else torch.zeros_like(rows[0])
-        return Arrivals(rows[keep], buffers, clients[keep], attacking[keep], root_update)
+        return arrivals(rows)
 
     def _weight_share(self, clients: np.ndarray, slots: np.ndarray, present: np.ndarray) -> float:
         by_samples = getattr(self.experiment.defense, "weighting", "samples") == "samples"

@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 
 from fldash.errors import InputError, Problem, unknown
 
-_REGISTRY: defaultdict[str, dict[str, type[Any]]] = defaultdict(dict)
+REGISTRY: defaultdict[str, dict[str, type[Any]]] = defaultdict(dict)
 
 
 class Settings(BaseModel):
@@ -69,14 +69,14 @@ class Method(Settings):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         if "name" in vars(cls):
-            _REGISTRY[cls.kind][cls.name] = cls
+            REGISTRY[cls.kind][cls.name] = cls
             if "title" not in vars(cls):
                 cls.title = cls.name.replace("_", " ").capitalize()
 
     @classmethod
     def registered(cls) -> dict[str, type[Self]]:
         """The methods that can stand where this class is asked for, by name."""
-        found = {name: one for kind in _REGISTRY.values() for name, one in kind.items() if issubclass(one, cls)}
+        found = {name: one for kind in REGISTRY.values() for name, one in kind.items() if issubclass(one, cls)}
         return dict(sorted(found.items()))
 
     @classmethod

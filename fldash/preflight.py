@@ -34,9 +34,9 @@ class Plan:
     warnings: list[str]
 
 
-def preflight(experiment: Experiment) -> Plan:
+def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     """Raise `InputError` with everything that rules the experiment out, or return its plan."""
-    data = experiment.data.load()
+    data = data or experiment.data.load()
     found = [p.under(f"attacks.{n}") for n, attack in enumerate(experiment.attacks) for p in attack.problems(data)]
     given, needed = experiment.data.server_samples, server_samples_needed(experiment)
     if given is not None and given < needed:

@@ -64,6 +64,7 @@ class Simulation:
             state=self.state["defense"],
             sampling=(experiment.per_round, experiment.clients),
         )
+        self.federation.rehearse = lambda arrivals: self._judge(self.defend.stand_in(), arrivals).aggregate
         self.objective = self._objective()
         self.diverged: str | None = None
 
@@ -102,16 +103,10 @@ class Simulation:
         """Play one round, and return its record if it is one of those recorded."""
         experiment, state, before = self.experiment, self.state, self.weights
         state["round"] += 1
-        arrivals = self.federation.play(before, self.round, state)
         self.server.step = experiment.server_lr * experiment.training.step(self.round)
         self.server.buffers = before.buffers
-        verdict = self.defend(
-            arrivals.rows,
-            ids=arrivals.clients,
-            sizes=self.federation.sizes[arrivals.clients],
-            params=before.params,
-            root_update=arrivals.root_update,
-        )
+        arrivals = self.federation.play(before, self.round, state)
+        verdict = self._judge(self.defend, arrivals)
         state["params"] = before.params + self.server.step * verdict.aggregate
         valid = np.isfinite(verdict.norms)
         if arrivals.buffers is not None and valid.any():
@@ -125,6 +120,10 @@ class Simulation:
         if self.round % experiment.record_every and not self.is_over:
             return None
         return self._record(arrivals, verdict, rates)
+
+    def _judge(self, defend: Defender, arrivals: Arrivals) -> Verdict:
+        sizes, params = self.federation.sizes[arrivals.clients], self.weights.params
+        return defend(arrivals.rows, ids=arrivals.clients, sizes=sizes, params=params, root_update=arrivals.root_update)
 
     def _record(self, arrivals: Arrivals, verdict: Verdict, rates: dict[str, float | None]) -> RoundRecord:
         scores = None if self.diverged else self.examiner.examine(self.weights)

@@ -44,6 +44,10 @@ REASONS = {
     "too_alike": "left out, because its history was too like another client's",
     "bad_round": "left out, because it pointed against the median or was over three times its size",
     "low_reputation": "left out, because too many of its recent rounds were bad",
+    "odd_size": "left out, because its update was far shorter or longer than the median",
+    "odd_signs": "left out, because its mix of positive and negative numbers was unusual",
+    "suspect_cluster": "left out, because it was in a cluster of models that train few classes hard",
+    "defied_forecast": "left out, banned because its updates kept defying the forecast",
     "warming_up": "kept, because the defense was still gathering histories",
     "unreliable": "turned down, because it strayed from the trusted clients",
     "against_majority": "left out, because its recent updates pointed against the majority",
@@ -72,6 +76,15 @@ LABELS = {
     "closest_similarity": "cosine with the most similar client",
     "loss_impact": "loss that it adds",
     "error_impact": "error rate that it adds",
+    "distance_to_farthest_kept": "distance from the farthest update kept",
+    "share_positive": "share of positive numbers",
+    "share_zero": "share of zeros",
+    "layers_accepted": "share of layers accepted",
+    "classes_trained_hard": "number of classes trained hard",
+    "forecast_miss": "share of the forecast's error",
+    "std": "against the deviation",
+    "unit": "against the average",
+    "sign": "against the average's signs",
     "dbscan_label": "DBSCAN cluster",
     "neighbor_of": "blends that it is in",
     "streak": "suspicious rounds in a row",
@@ -97,6 +110,7 @@ def label(code: str) -> str:
 
 
 def reason(code: str) -> str:
+    """A plug-in gives its words directly."""
     return REASONS.get(code) or label(code)
 
 
@@ -105,7 +119,7 @@ def capital(text: str) -> str:
 
 
 def percent(rate: float | None) -> str:
-    return MISSING if rate is None or rate != rate else f"{rate:.1%}"
+    return MISSING if rate is None or rate != rate else f"{rate:.1%}".replace("-0.0%", "0.0%").replace("-", "−")
 
 
 def number(value: float | None) -> str:
@@ -139,6 +153,11 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def sweep_cost(runs: int, missing: int, seconds: float) -> str:
+    stored = f"{plural(runs, 'run')}, controls included; {runs - missing:,} stored already."
+    return f"{stored} The {missing:,} to compute take about {duration(seconds)}." if missing else stored
 
 
 def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:

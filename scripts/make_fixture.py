@@ -8,9 +8,11 @@ import sys
 
 from fldash.runs import Library
 from fldash.runs.launch import launch
+from fldash.runs.sweep_launch import launch_sweep, prepare
+from fldash.sweep import Sweep
 from storage.schema import FORMAT
 from tests.faults import STATEFUL
-from tests.helpers import ROOT, after_rounds, drain, small, sql, stored
+from tests.helpers import ROOT, SMALL, after_rounds, drain, small, sql, stored
 
 folder = ROOT / "tests" / "fixtures" / f"format-{FORMAT}"
 if folder.exists():
@@ -24,6 +26,9 @@ for number, changes in enumerate(STATEFUL[:-1]):
     stored(library, experiment)
     launch(library, experiment)
     drain(library, after_rounds(5))
+grid = SMALL | {"name": "Kept sweep", "rounds": 1, "attacks": ["sign_flip"], "sweep": {"defense": ["median"]}}
+launch_sweep(library, prepare(Sweep.parse(grid)))
+drain(library)
 library.database.close()
 sql(folder, "VACUUM")
 shutil.rmtree(folder / "locks")

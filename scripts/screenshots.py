@@ -11,9 +11,12 @@ from pathlib import Path
 from playwright.sync_api import Page, expect, sync_playwright
 
 from fldash import Experiment
-from fldash.runs import open_library
+from fldash.presets import preset_values
+from fldash.runs import open_library, sweeps
+from fldash.runs.sweep_launch import launch_sweep, prepare
+from fldash.sweep import Sweep
 from tests.browser.driver import Visitor, launch_chromium, serve, settle
-from tests.helpers import ROOT, stored
+from tests.helpers import ROOT, drain, stored
 
 RUNS = {
     "flame": ("backdoor_flame", {}),
@@ -30,6 +33,9 @@ def make_runs() -> dict[str, int]:
         experiment = Experiment.preset(preset, changes)
         earlier = [run for run in library.every() if run.name == experiment.name]
         ids[key] = (earlier[0] if earlier else stored(library, experiment, controls=True)).id
+    if not sweeps.names(library):
+        launch_sweep(library, prepare(Sweep.parse(preset_values("small_arena"))))
+        drain(library)
     return ids
 
 
@@ -64,7 +70,10 @@ def main() -> None:
         os.environ["FLDASH_HOME"] = str(home)
         ids, browser = make_runs(), launch_chromium(playwright)
         pages = {key: f"/live?run={ids[key]}" for key in ("flame", "fedmdd", "median", "saga")}
-        pages |= {name: f"/{name}" for name in ("new", "methods")} | {"home": "/"}
+        pages |= {name: f"/{name}" for name in ("new", "methods", "arena")} | {
+            "home": "/",
+            "contest": "/arena?sweep=new",
+        }
         pages |= {f"demo{step}": f"/demo?step={step}" for step in (1, 2, 3, 4)}
         pages["compare"] = f"/compare?runs={ids['flame']},{ids['flame'] + 1},{ids['loses']}"
         pages["story"] = f"/live?run={ids['fedmdd']}&client=3"
@@ -72,7 +81,7 @@ def main() -> None:
             if not options.review:
                 with Visitor(browser, server.url) as visitor:
                     images = ROOT / "docs" / "images"
-                    for name in ("flame", "new", "compare", "demo3", "story"):
+                    for name in ("flame", "new", "compare", "demo3", "story", "arena"):
                         shoot(visitor.page, pages[name], images / f"{name}.png")
                     shoot(visitor.page, pages["flame"], images / "inspector.png", scroll_to="up close")
                 return

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
@@ -28,6 +28,10 @@ class Run:
     """Titles and class names, so that a run can be shown without the code that made it."""
     fingerprint: str
     is_control: bool
+    in_sweep: bool
+    """Whether a sweep made it."""
+    scheduler: str | None
+    """The Dask cluster that is to compute it."""
     controls: dict[str, int]
     """The ids of the runs it is compared with, by kind. Such a run may have been deleted since."""
     rounds_total: int
@@ -67,6 +71,19 @@ def with_fingerprint(connection: Connection, fingerprint: str) -> list[Run]:
     return _where(connection, runs.c.fingerprint == fingerprint)
 
 
+def with_ids(connection: Connection, ids: Collection[int]) -> list[Run]:
+    return _where(connection, runs.c.id.in_(ids))
+
+
+def complete_fingerprints(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(runs.c.fingerprint).where(runs.c.status.in_(("finished", "diverged")))))
+
+
+def waiting_clusters(connection: Connection) -> set[str]:
+    query = select(runs.c.scheduler).where(runs.c.status == "queued", runs.c.scheduler.is_not(None))
+    return set(connection.scalars(query))
+
+
 def compared_with(connection: Connection, control_id: int) -> list[Run]:
     """The runs that have this one as a control."""
     entries = func.json_each(runs.c.controls).table_valued("value")
@@ -78,13 +95,14 @@ def owners(connection: Connection) -> set[str]:
 
 
 def count(connection: Connection, statuses: Collection[str]) -> int:
-    return connection.scalar(select(func.count()).where(runs.c.status.in_(statuses))) or 0
+    """Of the runs for this machine's workers."""
+    return connection.scalar(select(func.count()).where(runs.c.status.in_(statuses), runs.c.scheduler.is_(None))) or 0
 
 
 def add(connection: Connection, client_rows: list[dict[str, Any]], **values: Any) -> int:
     """Queue a run."""
     fresh = {"status": "queued", "rounds_done": 0, "seconds": 0, "attempt": 0, "stop_requested": False}
-    empty = {"controls": {}, "final": {}, "versions": {}, "notices": [], "created_at": time.time()}
+    empty = {"controls": {}, "final": {}, "versions": {}, "notices": [], "in_sweep": False, "created_at": time.time()}
     run_id = connection.execute(insert(runs).values(fresh | empty | values).returning(runs.c.id)).scalar_one()
     connection.execute(insert(clients), [row | {"run_id": run_id} for row in client_rows])
     return run_id
@@ -95,9 +113,10 @@ def change(connection: Connection, run_id: int, **values: Any) -> None:
     connection.execute(update(runs).where(runs.c.id == run_id).values(values))
 
 
-def claim(connection: Connection, owner: str, run_id: int | None = None) -> Run | None:
-    """Take the given run, or else the oldest, if it is queued."""
-    oldest = select(func.min(runs.c.id)).where(runs.c.status == "queued").scalar_subquery()
+def claim(connection: Connection, owner: str, run_id: int | None = None, scheduler: str | None = None) -> Run | None:
+    """Take the given run, or else the next one for this machine or cluster, if it is queued."""
+    waiting = select(runs.c.id).where(runs.c.status == "queued", runs.c.scheduler.is_not_distinct_from(scheduler))
+    oldest = waiting.order_by(runs.c.in_sweep, runs.c.id).limit(1).scalar_subquery()  # single runs pass a long sweep
     statement = update(runs).where(runs.c.id == (oldest if run_id is None else run_id), runs.c.status == "queued")
     taken = statement.values(status="running", owner=owner, attempt=runs.c.attempt + 1).returning(runs)
     row = connection.execute(taken).mappings().first()
@@ -119,6 +138,13 @@ def report(connection: Connection, run: Run, **values: Any) -> bool:
 
 def release(connection: Connection, run: Run, status: str, **values: Any) -> None:
     report(connection, run, status=status, owner=None, stop_requested=False, **values)
+
+
+def restart(connection: Connection, run: Run, **values: Any) -> Run:
+    """Begin a claimed run again from its first round."""
+    report(connection, run, attempt=run.attempt + 1, rounds_done=0, seconds=0, final={}, **values)
+    rewind(connection, run.id, 0)
+    return replace(run, attempt=run.attempt + 1)
 
 
 def interrupt(connection: Connection, dead_owners: Collection[str]) -> None:

@@ -34,6 +34,8 @@ runs = Table(
     Column("about", JSON, nullable=False),
     Column("fingerprint", Text, nullable=False),
     Column("is_control", Boolean, nullable=False),
+    Column("in_sweep", Boolean, nullable=False),
+    Column("scheduler", Text),
     Column("controls", JSON, nullable=False),
     Column("rounds_total", Integer, nullable=False),
     Column("rounds_done", Integer, nullable=False),
@@ -112,4 +114,30 @@ client_rounds = Table(
     Column("map_y", Float),
     Column("details", JSON(none_as_null=True)),
     sqlite_with_rowid=False,
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("definition", JSON, nullable=False),
+    Column("reused", Integer, nullable=False),
+    Column("created_at", Float, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+sweep_cells = Table(
+    "sweep_cells",
+    metadata,
+    Column("sweep_id", ForeignKey("sweeps.id", ondelete="CASCADE"), primary_key=True),
+    Column("cell", Integer, primary_key=True),
+    Column("defense", Text, nullable=False),
+    Column("scenario", Text, nullable=False),
+    Column("curve", Text, nullable=False),
+    Column("seed", Integer, nullable=False),
+    Column("attacker_share", Float),
+    Column("run_id", Integer),
+    Column("controls", JSON, nullable=False),
+    Column("problem", Text),
 )

@@ -6,6 +6,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import pytest
 from hypothesis import settings
 
+from fldash import plugins
 from fldash.runs import open_library
 from tests.helpers import end_workers
 
@@ -19,6 +20,8 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path / "home"
     monkeypatch.setenv("FLDASH_HOME", str(folder))
     yield folder
+    monkeypatch.delenv("FLDASH_PLUGINS", raising=False)
+    plugins.use([])
     if (folder / "worker.log").exists():
         end_workers(folder)
 

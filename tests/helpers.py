@@ -110,7 +110,9 @@ def workers_of(home):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if "fldash.runs.worker" in process.cmdline() and process.environ().get("FLDASH_HOME") == str(home):
+            if {"fldash.runs.worker", "fldash.runs.cluster"} & set(process.cmdline()) and process.environ().get(
+                "FLDASH_HOME"
+            ) == str(home):
                 found.append(process)
     return found
 

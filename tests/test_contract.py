@@ -56,7 +56,7 @@ def forgets_the_absent(round):
     ],
 )
 def test_the_contract_catches_a_faulty_defense(fault, check, monkeypatch):
-    monkeypatch.setitem(method._REGISTRY, "defense", dict(method._REGISTRY["defense"]))
+    monkeypatch.setitem(method.REGISTRY, "defense", dict(method.REGISTRY["defense"]))
 
     class Faulty(Defense):
         name = "faulty"

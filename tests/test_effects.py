@@ -57,6 +57,7 @@ KEEPS_ACCURACY = {
             "arc",
         ]
     ),
+    **dict.fromkeys(["dnc", "caf", "meamed", "mda", "signguard", "lasa"]),
     "sign_sgd": {"name": "sign_sgd", "step": 0.03},
     "norm_clip": {"name": "norm_clip", "max_norm": 0.7},
     "static_clip": {"name": "static_clip", "max_norm": 0.7},
@@ -66,6 +67,7 @@ KEEPS_ACCURACY = {
 STOPS_TARGETING = {
     "flame": ("flame", {"attacks": BACKDOOR}),
     "robust_lr": ({"name": "robust_lr", "theta": 6}, {"attacks": BACKDOOR}),
+    "deepsight": ("deepsight", {"attacks": [BACKDOOR[0] | {"poison_fraction": 0.9}]}),
     "foolsgold": ("foolsgold", CLONES),
 }
 
@@ -104,6 +106,7 @@ HITS_ITS_TARGET = {
     "backdoor": STICKER,
     "model_replacement": STICKER | {"clients": 1, "start": 20},
     "constrain_and_scale": STICKER | {"alpha": 0.9},
+    "neurotoxin": STICKER,
     "dba": {"size": 2, "clients": 8},
     "label_flip": {"sources": [1, 2, 3], "clients": 12},
     "targeted_sample": {"count": 3, "boost": 4},
@@ -123,6 +126,43 @@ def test_a_targeted_attack_hits_its_target(name):
     attacked = outcome(attacks=attacks)
     assert attacked["attack_success"] > outcome(attacks=attacks, attack_free=True)["attack_success"] + 0.5
     assert attacked["accuracy"] > 0.5
+
+
+SKEWED = {"data.partition": {"name": "dirichlet", "alpha": 0.3}, "rounds": 12}
+SLIPS_PAST = {
+    "alie": ({"z": -1.5}, "krum"),
+    "ipm": ({"epsilon": 0.5, "jitter": 0.5}, "median"),
+    "min_max": ({"direction": "unit"}, "median"),
+    "min_sum": ({"direction": "unit"}, "multi_krum"),
+    "fang_krum": ({}, "krum"),
+    "fang_trimmed": ({}, "trimmed_mean"),
+    "mimic": ({}, "median"),
+    "adaptive": ({"sizes": 3}, "multi_krum"),
+}
+
+
+@pytest.mark.parametrize("name", SLIPS_PAST)
+def test_a_strong_attack_hurts_a_robust_rule(name):
+    settings, defense = SLIPS_PAST[name]
+    threat = SKEWED | {"attacks": [{"name": name, "clients": 7} | settings], "defense": {"name": defense}}
+    assert outcome(**threat)["accuracy"] < outcome(**threat, attack_free=True)["accuracy"] - 0.08
+
+
+def test_neurotoxin_leaves_the_busiest_coordinates_alone():
+    first, second = records(rounds=2, clients=1, attacks=[{"name": "neurotoxin", "size": 2, "top_fraction": 0.1}])
+    busiest = first.verdict.aggregate.abs().topk(100).indices
+    assert second.verdict.aggregate.any()
+    assert not second.verdict.aggregate[busiest].any()
+
+
+def test_fldetector_bans_the_attackers_and_hardly_anyone_else():
+    defense, attacks = (
+        {"name": "fldetector", "start_round": 10},
+        [{"name": "additive_noise", "clients": 4, "sigma": 0.1}],
+    )
+    last = final(BASE, defense=defense, attacks=attacks)
+    assert last["tpr"] == 1
+    assert last["fpr"] < 0.2
 
 
 def test_invalid_numbers_arrive_and_are_left_out():
@@ -150,6 +190,6 @@ def test_poor_data_makes_a_client_stray_without_making_it_an_attacker():
 
 
 def test_every_defense_and_attack_is_covered_here():
-    elsewhere = {"fedavg", "encrypted_mean", "non_finite", "dropout", "straggler", "unreliable"}
+    elsewhere = {"fedavg", "fldetector", "encrypted_mean", "non_finite", "dropout", "straggler", "unreliable"}
     wanted = {name for name, one in Defense.registered().items() if one.kind == "defense"} | set(Attack.registered())
-    assert wanted <= {*KEEPS_ACCURACY, *STOPS_TARGETING, *RUINS_ACCURACY, *HITS_ITS_TARGET, *elsewhere}
+    assert wanted <= {*KEEPS_ACCURACY, *STOPS_TARGETING, *RUINS_ACCURACY, *HITS_ITS_TARGET, *SLIPS_PAST, *elsewhere}

@@ -49,7 +49,7 @@ def test_every_key_has_a_default():
     assert preflight(Experiment.parse({})).experiment.data.name == "fashion_mini"
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", preset_names(sweeps=False))
 def test_a_preset_survives_being_written_and_read(name, tmp_path):
     experiment = Experiment.preset(name, {"name": f'"{HOSTILE_NAME}\\'})
     (tmp_path / "copy.toml").write_text(experiment.to_toml(), encoding="utf-8")

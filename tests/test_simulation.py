@@ -115,7 +115,7 @@ def test_record_every_changes_what_is_recorded_and_nothing_else():
 
 
 def test_buffers_stay_out_of_the_defense_and_keep_their_types(monkeypatch):
-    monkeypatch.setitem(method._REGISTRY, "model", dict(method._REGISTRY["model"]))
+    monkeypatch.setitem(method.REGISTRY, "model", dict(method.REGISTRY["model"]))
 
     class Normalized(ModuleModel):
         name = "normalized"

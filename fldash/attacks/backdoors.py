@@ -123,3 +123,21 @@ class DistributedBackdoor(Backdoor):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         return own * self.boost
+
+
+class Neurotoxin(Backdoor):
+    """Plant a backdoor only in the numbers that honest training hardly touches, so that it outlasts the attack.
+
+    Give it a last round, and watch the attack's success after that.
+    """
+
+    name = "neurotoxin"
+    title = "Neurotoxin"
+    paper = "Zhang et al., ICML 2022"
+
+    top_fraction: float = Field(
+        0.01, gt=0, lt=1, title="Share avoided", description="The numbers that the last global update changed most."
+    )
+
+    def steering(self, spare: Job, data: Dataset) -> Steering:
+        return Steering(frozen_share=self.top_fraction)

@@ -84,6 +84,8 @@ class Turn:
     """Its clients' share of the weight in a plain FedAvg, times the server's learning rate."""
     memory: dict[str, Any]
     """Kept between rounds and saved by the engine: tensors and JSON values."""
+    rehearse: Callable[[Tensor], Tensor]
+    """The aggregate that a copy of the defense gives if its clients send this."""
     absent: np.ndarray
     """Set an entry to make that client send nothing."""
 

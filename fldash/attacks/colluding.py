@@ -25,10 +25,15 @@ class Colluding(Attack):
         """One row for all, or one each."""
         raise NotImplementedError
 
+    def seen(self, own: Tensor, turn: Turn) -> Rows:
+        return turn.honest if self.knowledge == "full" else Rows(own)
+
+    def disguise(self, own: Tensor, honest: Rows, turn: Turn) -> Tensor | float:
+        return self.jitter * honest.deviation * noise_for(own, turn, "jitter") if self.jitter else 0.0
+
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
-        honest = turn.honest if self.knowledge == "full" else Rows(own)
-        message = self.message(honest, turn)
-        return message + self.jitter * honest.deviation * noise_for(own, turn, "jitter") if self.jitter else message
+        honest = self.seen(own, turn)
+        return self.message(honest, turn) + self.disguise(own, honest, turn)
 
 
 class SignFlipMean(Colluding):

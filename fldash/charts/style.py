@@ -76,9 +76,9 @@ def tint(color: str, opacity: float) -> str:
     return f"rgba({red},{green},{blue},{opacity})"
 
 
-def scale_to(color: str) -> list[list[Any]]:
+def scale_to(color: str, strongest: float = 1.0) -> list[list[Any]]:
     """From nearly the page's own color to this one."""
-    return [[0, tint(color, 0.06)], [1, color]]
+    return [[0, tint(color, 0.06)], [1, tint(color, strongest)]]
 
 
 def round_axis(first: float, last: float) -> dict[str, Any]:

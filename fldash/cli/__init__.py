@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fldash.cli import catalog, dashboard, manage, run, share
+from fldash.cli import catalog, dashboard, manage, run, share, sweep
 from fldash.cli.output import errors
 from fldash.errors import InputError
 from storage import StorageError
@@ -26,7 +26,9 @@ for command in (
     manage.delete,
     share.export,
     share.report,
+    sweep.sweep,
     catalog.methods,
+    catalog.check,
 ):
     app.command()(command)
 

@@ -1,14 +1,21 @@
-"""The `methods` command."""
+"""Commands on the methods themselves."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
 from rich.table import Table
 
-from fldash.cli.output import AsJson, out, print_json
+from fldash.cli.output import AsJson, errors, out, print_json
+from fldash.errors import InputError
 
 
 def methods(as_json: AsJson = False) -> None:
     """List every defense, attack, training scheme, model, data set and split."""
-    from fldash import catalog
+    from fldash import catalog, plugins
 
+    for problem in plugins.problems():
+        errors.print(f"Warning: {problem}")
     if as_json:
         print_json([catalog.entry(method) for method in catalog.methods()])
         return
@@ -20,3 +27,22 @@ def methods(as_json: AsJson = False) -> None:
         )
         table.add_row(method.kind, method.name, " ".join(shown))
     out.print(table)
+
+
+def check(
+    plugin: Annotated[Path, typer.Argument(help="A Python file with your own methods.")], as_json: AsJson = False
+) -> None:
+    """Hold a plug-in's methods to the contract that the built-in ones keep."""
+    from fldash import contract, plugins
+
+    (loaded,) = plugins.use([plugin])
+    if loaded.error:
+        raise InputError(f"The plug-in {plugin} was not loaded: {loaded.error}")
+    findings = [finding for method in loaded.methods for finding in contract.findings(method)]
+    if as_json:
+        print_json(findings)
+    else:
+        for one in findings:
+            failure = f": {one['problem']}" if one["problem"] else ""
+            out.print(f"{'ok  ' if one['passed'] else 'FAIL'} {one['method']}, {one['check']}{failure}", soft_wrap=True)
+    raise typer.Exit(0 if all(one["passed"] for one in findings) else 1)

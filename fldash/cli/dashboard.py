@@ -28,6 +28,9 @@ def ui(
         str, typer.Option(help="The address to listen on. Any but this machine's own needs a token.")
     ] = "127.0.0.1",
     read_only: Annotated[bool, typer.Option("--read-only", help="Visitors can look, but change nothing.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster for the Arena to offer.")
+    ] = None,
 ) -> None:
     """Serve the dashboard."""
     open_library()
@@ -43,6 +46,8 @@ def ui(
     if needs_token(host) or os.environ.get("FLDASH_TOKEN"):
         # The token guards whatever name the machine goes by. Streamlit's greeting would look its public address up.
         options += ["--server.allowedHosts=*", "--server.headless=true", "--logger.hideWelcomeMessage=true"]
+    if scheduler:
+        os.environ["FLDASH_SCHEDULER"] = scheduler
     if read_only:
         os.environ["FLDASH_READ_ONLY"] = "1"
     os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options])

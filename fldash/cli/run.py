@@ -24,16 +24,18 @@ if TYPE_CHECKING:
     from fldash.data import DataSource
 
 Background = Annotated[bool, typer.Option("--background", help="Queue it for a worker and return at once.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4.")
+]
 THREADS_HELP = "Threads to compute with. Another count can change the last digits."
 
 
 def run(
     file: Annotated[Path | None, typer.Argument(help="An experiment file (TOML).")] = None,
-    preset: Annotated[str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names())}.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4."),
+    preset: Annotated[
+        str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names(sweeps=False))}.")
     ] = None,
+    settings: Settings = None,
     threads: Annotated[int, typer.Option(min=1, max=limits.THREADS, help=THREADS_HELP)] = 1,
     controls: Annotated[bool, typer.Option("--controls", help="Also run it undefended and attack-free.")] = False,
     background: Background = False,
@@ -49,7 +51,7 @@ def run(
     from fldash.runs.launch import launch
 
     experiment = Experiment.load(path, changes)
-    _download(experiment.data)
+    download(experiment.data)
     with liveness.as_owner(library.folder) as owner:
         started = launch(library, experiment, controls=controls, threads=threads, owner=None if background else owner)
         for notice in started.notices:
@@ -87,7 +89,7 @@ def read_setting(text: str) -> tuple[str, Any]:
     return key, value if is_text and not isinstance(parsed, str) else parsed
 
 
-def _download(source: "DataSource") -> None:
+def download(source: "DataSource") -> None:
     with progress_bar(DownloadColumn()) as bar:
         task = bar.add_task("", visible=False)
         source.fetch(
@@ -98,7 +100,7 @@ def _download(source: "DataSource") -> None:
 
 
 @contextmanager
-def _stop_on_signal() -> Iterator[threading.Event]:
+def stop_on_signal() -> Iterator[threading.Event]:
     """The first Ctrl-C lets the round end. The second does not wait."""
     asked = threading.Event()
 
@@ -117,7 +119,7 @@ def _stop_on_signal() -> Iterator[threading.Event]:
 
 def _see_through(library: Library, run: Run, as_json: bool, *, computing: bool) -> None:
     """Compute a run that this process has claimed, and its controls; leave any other to the workers."""
-    with _stop_on_signal() as stopping:
+    with stop_on_signal() as stopping:
         if computing:
             _compute(library, run, stopping)
             for control_id in run.controls.values():

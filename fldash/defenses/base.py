@@ -28,6 +28,8 @@ class Defense(Method):
 
     kind = "defense"
     default_name = "fedavg"
+    COMBINE: ClassVar[Phase] = Phase.COMBINE
+    """For plug-ins, which then need no further import."""
     phase: ClassVar[Phase] = Phase.PREPARE
     suggested: ClassVar[bool] = False
     """Whether to offer it when another rule does not fit."""
@@ -35,6 +37,8 @@ class Defense(Method):
     """False if a server that sees only a sum, as under secure aggregation, could run it."""
     needs_identities: ClassVar[bool] = False
     """Whether it follows clients from round to round, which mixing rows makes impossible."""
+    needs_model: ClassVar[bool] = False
+    """Whether it looks at layers, or runs the model."""
     mixes: ClassVar[bool] = False
 
     def apply(self, round: Round) -> None:

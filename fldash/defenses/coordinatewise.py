@@ -106,3 +106,19 @@ class Huber(AssumesAttackers):
             say += weights.sum(1)
         round.aggregate = estimate
         round.report_shares(lambda: host(say) / matrix.shape[1])
+
+
+class MeanAroundMedian(AssumesAttackers):
+    """For each of the model's numbers, drop the f values farthest from the median, and average the rest."""
+
+    name = "meamed"
+    title = "Mean around the median"
+    paper = "Xie, Koyejo and Gupta, 2018"
+    assumes = "At most f attackers, fewer than half of all."
+    phase = Phase.COMBINE
+
+    def apply(self, round: Round) -> None:
+        keep = len(round) - self.attackers(round)
+        round.aggregate, shares = order.mean_around_median(round.updates.matrix, keep)
+        round.report_shares(shares)
+        round.count("averaged_per_value", keep)

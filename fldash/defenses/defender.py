@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Sequence, Sized
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fldash import plugins
 from fldash.defenses import fit
 from fldash.defenses.base import Defense, recipe, run_step
 from fldash.defenses.geometry import LARGEST_NORM, Updates, row_norms
@@ -37,6 +39,11 @@ class Defender:
         if needed and (context is None or len(context.labels) < needed):
             how = "Pass context=fldash.ServerContext(model, inputs, labels), or lower val_size."
             raise InputError(Problem("context", f"{defense.title} needs the model and {needed} clean samples. {how}"))
+        if context is None and any(step.needs_model for step in self._steps):
+            message = (
+                f"{defense.title} needs the model's layers. Pass context=fldash.ServerContext(model, inputs, labels)."
+            )
+            raise InputError(Problem("context", message))
 
     @torch.no_grad()
     def __call__(
@@ -93,6 +100,10 @@ class Defender:
         given_torch = torch.is_tensor(updates) or (isinstance(updates, list | tuple) and torch.is_tensor(updates[0]))
         return Verdict(round, rows, norms, as_numpy=not given_torch)
 
+    def stand_in(self) -> "Defender":
+        """A copy with the same memory but other random draws, on which an attacker can rehearse."""
+        return Defender(self.defense, self.seed + 1, self.context, state=deepcopy(self.state), sampling=self.sampling)
+
     def _run(self, round: Round) -> None:
         memories = self.state.setdefault("stages", {})
         round.count("received", len(round) + round.invalid)
@@ -118,6 +129,7 @@ def make_defense(name: str, *, seed: int | None = 0, context: ServerContext | No
     `settings` are those of the experiment file. `seed` fixes its random draws; where its noise must stay
     unpredictable, pass None for a secret one.
     """
+    plugins.refresh()
     if not isinstance(context, ServerContext | None):
         raise InputError(Problem("context", "Give a fldash.ServerContext(model, inputs, labels)."))
     return Defender(Defense.parse({"name": name, **settings}), secrets.randbits(128) if seed is None else seed, context)

@@ -92,6 +92,12 @@ class Round:
         return self._current
 
     @property
+    def model(self) -> ServerContext:
+        """For stages that set `needs_model` or ask for validation samples."""
+        assert self.server is not None
+        return self.server
+
+    @property
     def is_mixed(self) -> bool:
         return self._origin is not None
 
@@ -136,8 +142,7 @@ class Round:
 
     def try_out(self, update: Tensor, samples: int) -> tuple[float, float]:
         """The loss and error rate on the server's clean samples, had `update` been the aggregate."""
-        assert self.server is not None
-        return self.server.try_out(self.params, update, samples)
+        return self.model.try_out(self.params, update, samples)
 
     def leave_out(self, unwanted: np.ndarray, reason: str | Sequence[str] | np.ndarray) -> None:
         if not unwanted.any():

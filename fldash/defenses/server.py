@@ -29,10 +29,13 @@ class ServerContext:
         self.network, self.step = model, step
         self.buffers = torch.empty(0, dtype=torch.float64)
 
+    def logits(self, params: Tensor, update: Tensor, x: Tensor) -> Tensor:
+        """The model's answers, had `update` been the aggregate."""
+        return self.network.logits(Weights((params + self.step * update).float(), self.buffers), x).double()
+
     def try_out(self, params: Tensor, update: Tensor, samples: int) -> tuple[float, float]:
-        """The loss and error rate on the first samples, had `update` been the aggregate."""
-        weights = Weights((params + self.step * update).float(), self.buffers)
-        logits = self.network.logits(weights, self.inputs[:samples].to(params.device)).double()
+        """The loss and error rate of those answers, on the first samples."""
+        logits = self.logits(params, update, self.inputs[:samples].to(params.device))
         if not logits.isfinite().all():
             return torch.finfo(torch.float32).max, 1.0
         labels = self.labels[:samples].to(params.device)

@@ -1,9 +1,13 @@
 """Rules that look along the direction in which the updates spread most."""
 
+import math
+
 import numpy as np
+from pydantic import Field
 from scipy.linalg import eigh
 
 from fldash.defenses.base import AssumesAttackers
+from fldash.defenses.geometry import Updates
 from fldash.defenses.round import Round
 
 
@@ -43,3 +47,55 @@ class SpectralFilter(AssumesAttackers):
         round.note("removed_as_number", turns)
         round.leave_out(~np.isnan(turns), "far_along_spread")
         round.count("chosen")
+
+
+class DivideAndConquer(AssumesAttackers):
+    """On a random sample of the model's numbers, drop the updates farthest out along the direction of widest spread."""
+
+    name = "dnc"
+    title = "Divide and conquer (DnC)"
+    paper = "Shejwalkar and Houmansadr, NDSS 2021"
+    assumes = "At most f attackers, who push the same way."
+
+    c: float = Field(1.0, gt=0, le=1000, title="Factor (c)", description="c times f updates are dropped.")
+    iters: int = Field(1, ge=1, le=1000, title="Passes", description="An update must survive each.")
+    sub_dim: int = Field(10_000, ge=1, title="Numbers sampled", description="In each pass.")
+
+    def rows_for(self, f: int) -> int:
+        return math.ceil(self.c * f) + 1
+
+    def apply(self, round: Round) -> None:
+        matrix, rng, everyone = round.updates.matrix, round.rng(), np.arange(len(round))
+        keep, always = len(round) - math.ceil(self.c * self.attackers(round)), round.all_rows
+        for _ in range(self.iters):
+            columns = np.sort(rng.choice(matrix.shape[1], min(matrix.shape[1], self.sub_dim), replace=False))
+            _, scores = spread_along_top_direction(Updates(matrix[:, columns]).centered_gram, np.ones(len(round)))
+            kept = np.isin(everyone, np.argsort(scores, kind="stable")[:keep])
+            always &= kept
+        round.score("spread_score", scores, float(scores[kept].max()))
+        round.leave_out(~(always if always.any() else kept), "far_along_spread")
+        round.count("chosen")
+
+
+class CovarianceFilter(AssumesAttackers):
+    """Again and again turn down the updates that lie far out where they spread most, and keep the tightest weighing."""
+
+    name = "caf"
+    title = "Covariance filter (CAF)"
+    paper = "Allouah, Guerraoui and Stephan, ICML 2025"
+    assumes = "At most f attackers, fewer than half of all."
+
+    def apply(self, round: Round) -> None:
+        gram, floor = round.updates.centered_gram, len(round) - 2 * self.attackers(round)
+        weights, best, tightest = np.ones(len(round)), np.ones(len(round)), np.inf
+        while weights.sum() > floor:
+            left = np.flatnonzero(weights)
+            spread, scores = spread_along_top_direction(gram[np.ix_(left, left)], weights[left])
+            if spread < tightest:
+                best, tightest = weights.copy(), spread
+            if not scores.any():
+                break
+            weights[left] *= 1 - scores / scores.max()
+        round.explain(best < 0.5 * np.median(best), "far_from_center")
+        round.weigh(best, "far_along_spread")
+        round.count("trusted")

@@ -10,8 +10,10 @@ FEATURED = ["backdoor_flame", "mixed_attack", "sign_flip_median"]
 """The presets on the home page, in order. They need no download."""
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in Path(__file__).parent.glob("*.toml"))
+def preset_names(*, sweeps: bool | None = None) -> list[str]:
+    """All, or only those that are sweeps, or only those that are not."""
+    paths = sorted(Path(__file__).parent.glob("*.toml"))
+    return [path.stem for path in paths if sweeps in (None, b"\n[sweep]" in path.read_bytes())]
 
 
 def preset_path(name: str) -> Path:

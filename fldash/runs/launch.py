@@ -12,7 +12,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 import fldash
-from fldash import catalog
+from fldash import catalog, plugins
 from fldash.defenses.base import recipe
 from fldash.experiment import Experiment
 from fldash.population import server_samples, server_samples_needed
@@ -23,6 +23,7 @@ from storage import Run, runs
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
 NOT_ENGINE = {"ui", "cli", "charts", "runs", "presets", "_app", "words.py", "estimate.py", "catalog.py"}
+NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py"}
 
 
 @cache
@@ -40,9 +41,16 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES} | {"fldash code": engine_digest()[:12]}
 
 
+def _plugins_of(plan: Plan) -> list[plugins.Plugin]:
+    return plugins.behind(catalog.methods_in(plan.experiment))
+
+
 def versions(plan: Plan, threads: int) -> dict[str, str]:
     """What a result depends on, besides the experiment."""
-    return library_versions() | {"data": plan.data.digest[:12], "device": plan.device.type, "threads": str(threads)}
+    own = {f"plug-in {Path(one.origin).name}": one.digest for one in _plugins_of(plan)}
+    return (
+        library_versions() | own | {"data": plan.data.digest[:12], "device": plan.device.type, "threads": str(threads)}
+    )
 
 
 def fingerprint(plan: Plan, threads: int) -> str:
@@ -94,7 +102,7 @@ def launch(
                 return twin
         run_id = _add(connection, plan, threads, is_control=False)
         control_ids = {
-            kind: _control(connection, control, threads)
+            kind: find_or_add(connection, control, threads, is_control=True)
             for kind, control in control_plans.items()
             if fingerprint(control, threads) != own
         }
@@ -103,20 +111,22 @@ def launch(
     return claimed or library.get(run_id)
 
 
-def _control(connection: Connection, plan: Plan, threads: int) -> int:
-    """Equal experiments are computed once."""
-    for twin in runs.with_fingerprint(connection, fingerprint(plan, threads)):
-        complete = twin.status in ("finished", "diverged")
-        if (
-            complete
-            or (twin.is_active and not twin.stop_requested)
-            or (twin.is_control and runs.requeue(connection, twin.id))
-        ):
+def find_or_add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int:
+    """Equal experiments are computed once. A run that the user stopped by itself stays stopped."""
+    twins = runs.with_fingerprint(connection, fingerprint(plan, threads))
+    for twin in sorted(twins, key=lambda twin: twin.status not in ("finished", "diverged")):
+        if twin.status in ("finished", "diverged"):
             return twin.id
-    return _add(connection, plan, threads, is_control=True)
+        if (twin.is_active and not twin.stop_requested) or (
+            (twin.is_control or twin.in_sweep) and runs.requeue(connection, twin.id)
+        ):
+            if twin.in_sweep:
+                runs.change(connection, twin.id, scheduler=values.get("scheduler"))
+            return twin.id
+    return _add(connection, plan, threads, **values)
 
 
-def _add(connection: Connection, plan: Plan, threads: int, *, is_control: bool) -> int:
+def _add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int:
     experiment = plan.experiment
     return runs.add(
         connection,
@@ -126,10 +136,10 @@ def _add(connection: Connection, plan: Plan, threads: int, *, is_control: bool) 
         experiment=experiment.to_dict(),
         about=about(plan),
         fingerprint=fingerprint(plan, threads),
-        is_control=is_control,
         rounds_total=experiment.rounds,
         threads=threads,
         notices=plan.warnings,
+        **values,
     )
 
 
@@ -171,6 +181,7 @@ def about(plan: Plan) -> dict[str, Any]:
         "defense_idea": experiment.rule.paragraphs(),
         "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
+        "plugins": [one.origin for one in _plugins_of(plan) if Path(one.origin).is_absolute()],
         "settings": catalog.in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,

@@ -1,6 +1,7 @@
 """The stored runs of one home folder, and what a user can do with them short of computing."""
 
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -93,11 +94,15 @@ class Library:
     def delete(self, run_id: int) -> None:
         """Delete a run, its files, and the controls made for it alone. A process computing one notices and lets go."""
         run = self.get(run_id)
+        with self.database.read() as connection:
+            controls = _own_controls(connection, run, among_active=False)
+        self.remove([run_id, *controls])
+
+    def remove(self, run_ids: Collection[int]) -> None:
         with self.database.write() as connection:
-            doomed = [run_id, *_own_controls(connection, run, among_active=False)]
-            for one in doomed:
+            for one in run_ids:
                 runs.remove(connection, one)
-        for one in doomed:
+        for one in run_ids:
             shutil.rmtree(self.run_folder(one), ignore_errors=True)
 
 

@@ -1,5 +1,6 @@
 """Starting workers: detached processes, at most one for each core, that outlive whatever started them."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -22,6 +23,7 @@ START_SECONDS = 5.0
 LOG_BYTES = 1_000_000
 
 _started: list[tuple[float, Path, subprocess.Popen[bytes]]] = []
+_dispatchers: dict[Path, subprocess.Popen[bytes]] = {}
 _starting = threading.Lock()
 
 
@@ -42,6 +44,9 @@ def ensure_workers(library: Library, *, standby: bool = False) -> None:
     """Start as many workers as the queue can use. With `standby`, have some ready before anything is queued."""
     with library.database.read() as connection:
         wanted = runs.count(connection, ACTIVE) if runs.count(connection, ["queued"]) else 0
+        clusters = runs.waiting_clusters(connection)
+    for address in clusters:
+        _ensure_dispatcher(library.folder, address)
     wanted = min(max(wanted, STANDBY_WORKERS if standby and not is_read_only() else 0), capacity())
     if not wanted:
         return
@@ -55,10 +60,21 @@ def ensure_workers(library: Library, *, standby: bool = False) -> None:
         recent = sum(now - at < START_SECONDS for at, folder, _ in _started if folder == library.folder)
         held = sum(is_held(slot_path(library.folder, slot)) for slot in range(capacity()))
         for _ in range(wanted - max(held, recent)):
-            _started.append((now, library.folder, _spawn(library.folder)))
+            _started.append((now, library.folder, _spawn(library.folder, "fldash.runs.worker")))
 
 
-def _spawn(folder: Path) -> subprocess.Popen[bytes]:
+def dispatcher_path(folder: Path, address: str) -> Path:
+    return folder / "locks" / f"cluster-{hashlib.sha256(address.encode()).hexdigest()[:16]}.lock"
+
+
+def _ensure_dispatcher(folder: Path, address: str) -> None:
+    lock = dispatcher_path(folder, address)
+    with _starting:
+        if not (lock in _dispatchers and _dispatchers[lock].poll() is None) and not is_held(lock):
+            _dispatchers[lock] = _spawn(folder, "fldash.runs.cluster", address)
+
+
+def _spawn(folder: Path, *command: str) -> subprocess.Popen[bytes]:
     environment = os.environ | {"FLDASH_HOME": str(folder), "FLDASH_PARENT": str(os.getpid())}
     root = Path(__file__).parents[2]
     if (root / "app.py").exists():  # a checkout, which may not be installed
@@ -67,7 +83,7 @@ def _spawn(folder: Path) -> subprocess.Popen[bytes]:
     with log.open("wb" if log.exists() and log.stat().st_size > LOG_BYTES else "ab") as output:
         # -P: a folder named `storage` in the user's working directory must not shadow ours.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "fldash.runs.worker"],
+            [sys.executable, "-P", "-m", *command],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save
 from threadpoolctl import threadpool_limits
 
+from fldash import plugins
 from fldash.errors import InputError
 from fldash.experiment import Experiment
 from fldash.preflight import Plan, preflight
@@ -52,7 +53,7 @@ def compute(
             raise
         except Exception as error:
             with library.database.write() as connection:
-                runs.release(connection, run, "failed", error=_explain(error), error_details=traceback.format_exc())
+                runs.release(connection, run, "failed", error=explain(error), error_details=traceback.format_exc())
     except NotOwner:
         with suppress(OSError):
             (library.run_folder(run.id) / f"{run.owner}.partial").unlink()
@@ -60,7 +61,7 @@ def compute(
             shutil.rmtree(library.run_folder(run.id), ignore_errors=True)
 
 
-def _explain(error: Exception) -> str:
+def explain(error: Exception) -> str:
     if isinstance(error, InputError | StorageError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -70,10 +71,18 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def final_model(simulation: Simulation) -> tuple[bytes, str]:
+    """As a safetensors file, and the SHA-256 of its parameters alone."""
+    named = simulation.plan.network.named(simulation.weights)
+    content = save({name: checkpoints.portable(tensor) for name, tensor in named.items()})
+    return content, hashlib.sha256(simulation.weights.params.cpu().numpy().data).hexdigest()
+
+
 class _Runner:
     def __init__(self, library: Library, run: Run, on_notice: Callable[[str], None]) -> None:
         self.database, self.run = library.database, run
         self.folder, self.model_path = library.run_folder(run.id), library.model_path(run.id)
+        plugins.use(run.about["plugins"])  # this worker may have been started without them
         plan = preflight(Experiment.parse(run.experiment))
         notices: list[str] = []
         self.simulation = Simulation(plan, self._newest_state(plan, notices))
@@ -170,10 +179,9 @@ class _Runner:
         self._publish(state, checkpoints.path_for(self.folder, self.simulation.round))
 
     def _finish(self) -> None:
-        weights = self.simulation.weights
-        named = self.simulation.plan.network.named(weights)
-        self._publish(save({name: checkpoints.portable(tensor) for name, tensor in named.items()}), self.model_path)
-        self._end("finished", model_sha256=hashlib.sha256(weights.params.cpu().numpy().data).hexdigest())
+        model, checksum = final_model(self.simulation)
+        self._publish(model, self.model_path)
+        self._end("finished", model_sha256=checksum)
 
     def _end(self, status: str, **values: Any) -> None:
         with self.database.write() as connection:

@@ -1,5 +1,6 @@
 """The work that clients are given, and the base of the schemes that do it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,6 +25,8 @@ class Steering:
     """Adds this times the squared distance from the global model to the loss."""
     extra: tuple[np.ndarray, np.ndarray] | None = None
     """Rows and labels that join every batch."""
+    frozen_share: float = 0.0
+    """The gradient is zeroed on this share of the coordinates: those that the last global update changed most."""
 
 
 class Job(NamedTuple):
@@ -56,6 +59,15 @@ class Work:
     round: int
     memory: dict[str, Any]
     """Whatever the scheme keeps between rounds. The engine saves it."""
+    last_update: Tensor | None = None
+    """How the global model moved in the round before, if an attack asks for that."""
+
+    def unfrozen(self, steering: Steering) -> Tensor | None:
+        """1 where a steered client may train and 0 elsewhere, or None if that is everywhere."""
+        if not steering.frozen_share or self.last_update is None:
+            return None
+        largest = self.last_update.abs().topk(math.ceil(steering.frozen_share * len(self.last_update))).indices
+        return self.last_update.new_ones(len(self.last_update)).index_fill_(0, largest, 0)
 
     def samples(self, rows: Tensor) -> Tensor:
         """`inputs[rows]`, twice as fast."""

@@ -66,7 +66,8 @@ class Stepwise(Training):
                 share = rows.numel() / (rows.numel() + self.batch_rows(job.size))
                 gradients[slot].lerp_(mean_gradients(work, work.weights.params, rows, labels)[0], share)
             if job.steering:
-                gradients[slot] *= job.steering.task_weight
+                unfrozen = work.unfrozen(job.steering)
+                gradients[slot] *= job.steering.task_weight * (1 if unfrozen is None else unfrozen)
 
 
 class Sgd(Stepwise):

@@ -115,7 +115,8 @@ class LocalSgd(Training):
 
     def _train(self, cohort: Cohort, work: Work, jobs: list[Job]) -> None:
         steering, decay = jobs[0].steering or Steering(), self.weight_decay + work.l2
-        if not self.momentum and not steering.proximal and steering.task_weight == 1:
+        unfrozen = work.unfrozen(steering)
+        if unfrozen is None and not self.momentum and not steering.proximal and steering.task_weight == 1:
             for batch in self._batches(work, jobs):
                 cohort.descend(batch, self.lr, decay)
             return
@@ -123,6 +124,8 @@ class LocalSgd(Training):
         velocities = [torch.zeros_like(tensor) for tensor in cohort.tensors]
         for batch in self._batches(work, jobs):
             gradients = cohort.gradients(batch._replace(share=batch.share * steering.task_weight))
+            if unfrozen is not None:
+                gradients = [part * mask for part, mask in zip(gradients, work.network.split(unfrozen), strict=True)]
             for tensor, velocity, start, gradient in zip(cohort.tensors, velocities, starts, gradients, strict=True):
                 tensor, velocity = tensor[: len(gradient)], velocity[: len(gradient)]
                 torch.add(gradient, velocity, alpha=self.momentum, out=velocity)

@@ -6,12 +6,13 @@ import streamlit as st
 
 from fldash import limits
 from fldash.access import require_writable
-from fldash.runs import Library, open_library, pool
+from fldash.runs import Library, open_library, pool, sweeps
 from fldash.ui.shell import errors_shown, plain
 from storage import Run
 
 if TYPE_CHECKING:
     from fldash.experiment import Experiment
+    from fldash.runs.sweep_launch import Prepared
 
 
 def _writable() -> Library:
@@ -77,4 +78,34 @@ def delete_dialog(run: Run) -> None:
             _writable().delete(run.id)
             st.rerun()
         if st.button("Keep it"):
+            st.rerun()
+
+
+def start_sweep(prepared: "Prepared", scheduler: str | None) -> int:
+    """Queue a sweep once, however often its button is clicked."""
+    from fldash.runs.sweep_launch import launch_sweep
+
+    library = _writable()
+    newest = next((sweeps.load(library, sweep_id) for sweep_id in sweeps.names(library)), None)
+    if newest and newest.is_active and newest.definition == prepared.sweep.values:
+        return newest.id
+    return launch_sweep(library, prepared, scheduler)
+
+
+def stop_sweep(sweep: sweeps.StoredSweep) -> None:
+    sweeps.stop(_writable(), sweep)
+
+
+def resume_sweep(sweep: sweeps.StoredSweep) -> None:
+    sweeps.resume(_writable(), sweep)
+
+
+@st.dialog("Delete this contest?")
+def delete_sweep_dialog(sweep: sweeps.StoredSweep) -> None:
+    plain(sweep.name, "name")
+    st.write("Its runs are removed for good, but for those that something else uses.")
+    with errors_shown():
+        if st.button("Delete for good", type="primary"):
+            sweeps.delete(_writable(), sweep)
+            st.query_params.clear()
             st.rerun()

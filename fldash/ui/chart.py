@@ -17,6 +17,8 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
 
 class Click(NamedTuple):
+    """In the Arena's heatmap, the row and the column."""
+
     client: int
     round: int | None
 

@@ -71,7 +71,7 @@ def _runs(was_active: bool) -> None:
                 st.page_link("pages/new.py", label="Set up your own experiment", icon=":material/science:")
             else:
                 with_controls = st.toggle(
-                    "Show controls", help="The undefended and attack-free runs made for comparison."
+                    "Show all", help="Also the controls made for comparison, and the Arena's runs."
                 )
                 search = st.text_input(
                     "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
@@ -83,7 +83,7 @@ def _runs(was_active: bool) -> None:
         found = [
             run
             for run in stored
-            if (with_controls or not run.is_control)
+            if (with_controls or not (run.is_control or run.in_sweep))
             and all(
                 term in f"{run.name} {run.notes} {run.status} {words.describe(run.experiment, run.about)}".casefold()
                 for term in terms
@@ -94,7 +94,7 @@ def _runs(was_active: bool) -> None:
 
 def _table(found: list[Run]) -> None:
     if not found:
-        st.info("No run matches. Change the search, or show the controls too.")
+        st.info("No run matches. Change the search, or switch on “Show all”.")
         return
     for column, heading in zip(st.columns(COLUMNS), ("Run", "Status", "Accuracy", "Attack success", ""), strict=True):
         column.caption(heading)

@@ -10,11 +10,12 @@ from fldash.method import Method
 from fldash.presets import FEATURED, preset_names, preset_values
 from fldash.training import Training
 from fldash.ui import actions
-from fldash.ui.shell import literal, plain
+from fldash.ui.shell import literal, plain, plugin_problems
 
 
 def show() -> None:
     st.title("How does each method work?", anchor=False)
+    plugin_problems()
     with st.container(horizontal=True, vertical_alignment="center"):
         kind = st.segmented_control(
             "Kind",

@@ -25,7 +25,7 @@ from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.chart import chart
 from fldash.ui.forms import Form
-from fldash.ui.shell import errors_shown, literal, plain
+from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
@@ -37,6 +37,7 @@ def show() -> None:
         st.page_link("pages/home.py", label="See the runs that exist", icon=":material/home:")
         return
     pool.ensure_workers(open_library(), standby=True)
+    plugin_problems()
     if "draft" not in st.session_state:
         actions.set_draft(Experiment.preset(FEATURED[0], {"name": "My experiment", "notes": ""}).to_dict())
     heading = st.container(horizontal=True, vertical_alignment="center")
@@ -92,7 +93,9 @@ def _other_starting_points() -> None:
     with st.popover("Start from", icon=":material/upload:"), errors_shown():
         number = st.session_state.draft_number
         title = lambda name: preset_values(name)["name"]  # noqa: E731
-        preset = st.selectbox("An example", preset_names(), None, format_func=title, key=f"preset-{number}", width=420)
+        preset = st.selectbox(
+            "An example", preset_names(sweeps=False), None, format_func=title, key=f"preset-{number}", width=420
+        )
         file = st.file_uploader(
             "An experiment file", "toml", key=f"upload-{number}", max_upload_size=limits.EXPERIMENT_FILE_MB
         )

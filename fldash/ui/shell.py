@@ -37,6 +37,13 @@ def plain(text: str, style: str, tag: str = "p") -> None:
     st.html(f'<{tag} class="fl-{style}">{html.escape(text)}</{tag}>')
 
 
+def plugin_problems() -> None:
+    from fldash import plugins
+
+    for problem in plugins.problems():
+        st.warning(literal(problem), icon=":material/extension_off:")
+
+
 def table(cells: "pd.DataFrame") -> None:
     st.html(table_html(cells))
 

@@ -15,8 +15,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import fldash
 from fldash.charts.report import report
+from fldash.charts.standings import Standings
 from fldash.defenses.coordinatewise import Median
-from fldash.runs import Library, checkpoints, liveness, open_library, runner
+from fldash.runs import Library, checkpoints, liveness, open_library, runner, sweeps
 from fldash.runs.launch import launch
 from storage import NotOwner, StorageError, runs
 from tests import faults
@@ -168,6 +169,7 @@ def test_what_a_release_stored_opens_whole_and_resumes(kept, home):
     library = open_library()
     stopped = [run for run in library.every() if run.status == "stopped"]
     assert stopped
+    assert len(Standings(sweeps.load(library, 1)).ranking()) == 1
     for run in stopped:
         unbroken = fldash.load_run(run.id - 1)
         assert len(unbroken.metrics) == run.rounds_total

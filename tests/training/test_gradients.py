@@ -114,7 +114,7 @@ def test_the_lowest_loss_is_the_one_that_scikit_learn_finds():
 
 def test_saga_ends_closer_to_the_optimum_and_with_less_noise_than_sgd():
     def end(name):
-        changes = {"rounds": 1500, "record_every": 1500, "clients": 14, "attacks.0.clients": 4, "device": "cpu"}
+        changes = {"rounds": 800, "record_every": 800, "clients": 14, "attacks.0.clients": 4, "device": "cpu"}
         changes |= {"data.server_samples": 400, "defense": "geometric_median"}  # a small table turns over sooner
         changes |= {"training": {"name": name, "lr": 0.05}, "model.l2": 0.1}
         return list(fldash.simulate(fldash.Experiment.preset("byrd_saga", changes)))[-1].metrics

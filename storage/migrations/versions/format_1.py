@@ -1,4 +1,4 @@
-"""Runs, their clients, their rounds, and the evidence for each client and round."""
+"""Runs, their clients, their rounds, the evidence for each client and round, and sweeps."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -21,11 +21,11 @@ def upgrade() -> None:
         "runs",
         sa.Column("id", sa.Integer, primary_key=True),
         *_columns(sa.Text, "name notes status fingerprint"),
-        *_columns(sa.Boolean, "is_control stop_requested"),
+        *_columns(sa.Boolean, "is_control in_sweep stop_requested"),
         *_columns(sa.Integer, "rounds_total rounds_done threads attempt"),
         *_columns(sa.Float, "seconds created_at"),
         *_columns(sa.JSON, "final controls notices versions experiment about"),
-        *_columns(sa.Text, "owner model_sha256 error error_details", nullable=True),
+        *_columns(sa.Text, "owner scheduler model_sha256 error error_details", nullable=True),
         sqlite_autoincrement=True,
     )
     op.create_index("runs_by_status", "runs", ["status"])
@@ -59,4 +59,24 @@ def upgrade() -> None:
         *_columns(sa.Text, "verdict", nullable=True),
         *_columns(sa.JSON, "details", nullable=True),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "sweeps",
+        sa.Column("id", sa.Integer, primary_key=True),
+        *_columns(sa.Text, "name"),
+        *_columns(sa.JSON, "definition"),
+        *_columns(sa.Integer, "reused"),
+        *_columns(sa.Float, "created_at"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "sweep_cells",
+        sa.Column("sweep_id", sa.Integer, sa.ForeignKey("sweeps.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("cell", sa.Integer, primary_key=True),
+        *_columns(sa.Text, "defense scenario curve"),
+        *_columns(sa.Integer, "seed"),
+        *_columns(sa.Float, "attacker_share", nullable=True),
+        *_columns(sa.Integer, "run_id", nullable=True),
+        *_columns(sa.JSON, "controls"),
+        *_columns(sa.Text, "problem", nullable=True),
     )

@@ -1,0 +1,177 @@
+"""The strong attacks: messages placed just where a robust rule will still accept them."""
+
+import math
+from statistics import NormalDist
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash import limits
+from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
+from fldash.attacks.colluding import Colluding
+from fldash.defenses.geometry import Updates, beside, host, norm
+from fldash.defenses.krum import krum_scores
+
+SHEJWALKAR = "Shejwalkar and Houmansadr, NDSS 2021"
+FANG = "Fang, Cao, Jia and Gong, USENIX Security 2020"
+Direction = Literal["std", "unit", "sign"]
+
+
+def against(honest: Rows, direction: str) -> Tensor:
+    """A unit vector that works against the honest clients, or zero if there is none."""
+    along = honest.deviation if direction == "std" else honest.mean if direction == "unit" else honest.mean.sign()
+    return along / -(norm(along) or 1)
+
+
+def offsets(honest: Rows) -> Updates:
+    return Updates((honest.matrix - honest.mean).nan_to_num_(0, 0, 0))
+
+
+class LittleIsEnough(Colluding):
+    """Shift every number by so few standard deviations that it looks like an honest client's, all the same way."""
+
+    name = "alie"
+    title = "A little is enough (ALIE)"
+    paper = "Baruch, Baruch and Goldberg, NeurIPS 2019"
+
+    z: Annotated[float, Field(ge=-1e6, le=1e6)] | Literal["auto"] = Field(
+        "auto", title="Shift (z)", description="In deviations. The paper's auto is near 0 for few attackers; try 1.5."
+    )
+    f: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Attackers (f)", description="For auto. Left out: the round's own."
+    )
+
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        if self.z != "auto":
+            return honest.mean + self.z * honest.deviation
+        f, h = self.f or turn.attackers, len(turn.honest)
+        supporters = max(1, (h + f) // 2 + 1 - f)
+        return honest.mean + (NormalDist().inv_cdf((h - supporters) / h) if h > supporters else 0) * honest.deviation
+
+
+class InnerProduct(Colluding):
+    """Send a small negative multiple of the honest average: close enough to be accepted, yet pointing backward."""
+
+    name = "ipm"
+    title = "Inner-product manipulation (IPM)"
+    paper = "Xie, Koyejo and Gupta, UAI 2019"
+    family = "sign_flip"
+
+    epsilon: float = Field(0.1, gt=0, le=MAX_FACTOR, title="Size (epsilon)", description="Times the honest average.")
+
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        return -self.epsilon * honest.mean
+
+
+class Mimic(Colluding):
+    """All copy one honest client. Where data differs, robust rules then hear that client and drown out the rest."""
+
+    name = "mimic"
+    title = "Mimic"
+    paper = "Karimireddy, He and Jaggi, ICLR 2022"
+
+    target: int = Field(0, ge=0, title="Whom to copy", description="Its place among the round's honest clients.")
+
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        return honest.matrix[self.target % len(honest)]
+
+
+class MinMax(Colluding):
+    """Push as far as possible while staying no farther from any honest update than those are from each other."""
+
+    name = "min_max"
+    title = "Min-Max"
+    paper = SHEJWALKAR
+
+    direction: Direction = Field(
+        "std", title="Direction", description="Against the honest deviation, the average, or the average's signs."
+    )
+
+    def reach(self, around: Updates, push: Tensor) -> float:
+        along = host(around.matrix @ push)
+        return float(
+            (along + np.sqrt(np.maximum(along**2 + around.squared_distances.max() - around.norms**2, 0))).min()
+        )
+
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        push = against(honest, self.direction)
+        return honest.mean + self.reach(offsets(honest), push) * push
+
+
+class MinSum(MinMax):
+    """Push as far as possible while keeping the total distance to the honest updates within that of the worst one."""
+
+    name = "min_sum"
+    title = "Min-Sum"
+
+    def reach(self, around: Updates, push: Tensor) -> float:
+        return float(around.norms.max())
+
+
+class FangKrum(Colluding):
+    """Send the honest average's signs reversed, at the largest size at which Krum still picks an attacker."""
+
+    name = "fang_krum"
+    title = "Fang's attack on Krum"
+    paper = FANG
+
+    def message(self, honest: Rows, turn: Turn) -> Tensor:
+        rows, push, f = Updates(honest.matrix.nan_to_num(0, 0, 0)), -honest.mean.sign().nan_to_num_(), turn.attackers
+        count, neighbors = len(rows) + f, max(1, len(rows) - 2)
+        closest = krum_scores(np.sqrt(rows.squared_distances), neighbors).min()
+        size = (closest / max(1, count - 2 * f - 1) + rows.norms.max()) / math.sqrt(len(push))
+        products, distances = host(rows.matrix.double() @ push.double()), np.zeros((count, count))
+        distances[f:, f:] = rows.squared_distances
+        while size >= 1e-5:
+            distances[:f, f:] = np.maximum(rows.norms**2 - 2 * size * products + size**2 * norm(push) ** 2, 0)
+            distances[f:, :f] = distances[:f, f:].T
+            scores = krum_scores(distances, neighbors)
+            if scores[0] < scores[f:].min():
+                break
+            size /= 2
+        return float(size) * push
+
+
+class FangTrimmed(Attack):
+    """In each number, send a value just beyond the honest extreme on the wrong side, to shift what trimming keeps.
+
+    The paper applies this to models; we apply it to updates.
+    """
+
+    name = "fang_trimmed"
+    title = "Fang's attack on trimming"
+    paper = FANG
+
+    b: float = Field(2.0, gt=1, le=1e6, title="Reach (b)", description="How far beyond the extreme, as a factor.")
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        rising, (low, high) = turn.honest.mean > 0, turn.honest.matrix.aminmax(dim=0)
+        edge = torch.where(rising, low, high)
+        beyond = torch.where(rising == (edge > 0), edge / self.b, edge * self.b)
+        draws = np.stack([turn.rng(client).random(len(edge), dtype=np.float32) for client in turn.clients])
+        return torch.lerp(edge, beyond, beside(draws, own))
+
+
+class Adaptive(Colluding):
+    """Know the defense. Each round, try many pushes on a copy of it, and send the one that sets it back most.
+
+    The copy has the defense's memory but not its random draws. A round costs three times `sizes` aggregations more.
+    """
+
+    name = "adaptive"
+    title = "Adaptive"
+    paper = f"After {SHEJWALKAR}"
+
+    sizes: int = Field(
+        6, ge=2, le=100, title="Sizes tried", description="From an eighth to 16 times the honest updates' radius."
+    )
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        honest = self.seen(own, turn)
+        start, radius = honest.mean + self.disguise(own, honest, turn), float(offsets(honest).norms.max())
+        pushes = [against(honest, direction) for direction in ("std", "unit", "sign")]
+        tries = [float(size) * radius * push for push in pushes for size in np.geomspace(1 / 8, 16, self.sizes)]
+        return start + min(tries, key=lambda push: float(turn.rehearse(start + push) @ honest.mean))

@@ -1,0 +1,84 @@
+"""A sweep's charts."""
+
+import textwrap
+
+import pandas as pd
+
+from fldash.charts import curves
+from fldash.charts.comparison import DASHES
+from fldash.charts.standings import MEASURES, Standings
+from fldash.charts.style import KEPT, ROLE_COLORS, SERIES, Chart, scale_to, text
+
+HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
+FULL_COLOR_HARM = 0.3
+
+
+def _wrapped(label: str, width: int) -> str:
+    return "<br>".join(map(text, textwrap.wrap(label, width)))
+
+
+def heatmap(standings: Standings, measure: str) -> Chart:
+    means, texts = standings.means(measure), standings.texts(measure)
+    roomy = len(means.columns) <= 7
+    shown = [
+        [
+            text(note.replace("; ", "\n") if roomy or pd.isna(mean) else f"{mean:.1%}" + "*" * (";" in note)).replace(
+                "\n", "<br>"
+            )
+            for mean, note in zip(*row, strict=True)
+        ]
+        for row in zip(means.to_numpy(), texts.to_numpy(), strict=True)
+    ]
+    trace = {
+        "type": "heatmap",
+        "z": means.fillna(0).to_numpy().tolist(),
+        "text": shown,
+        "texttemplate": "%{text}",
+        "textfont": {"size": 12},
+        "hovertext": [
+            [f"{text(defense)}<br>{text(scenario)}<br>{text(note)}" for defense, note in row.items()]
+            for scenario, row in texts.iterrows()
+        ],
+        "hoverinfo": "text",
+        "meta": list(range(len(means))),
+        "colorscale": scale_to(KEPT if measure == "accuracy" else ROLE_COLORS["attacker"], strongest=0.7),
+        "zmin": 0,
+        "zmax": FULL_COLOR_HARM if measure == "harm" else 1,
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+
+    def axis(labels: pd.Index, width: int) -> dict[str, object]:
+        ticks = {"tickvals": list(range(len(labels))), "ticktext": [_wrapped(label, width) for label in labels]}
+        return ticks | {"showgrid": False, "fixedrange": True}
+
+    across = axis(means.columns, max(9, 130 // len(means.columns))) | {"side": "top", "tickangle": 0}
+    layout = {"xaxis": across, "yaxis": axis(means.index, 42) | {"autorange": "reversed"}}
+    subtitle = HARM if measure == "harm" else MEASURES[measure]
+    return Chart(
+        "Each defense against each attack",
+        f"{subtitle}. Click a cell for its seeds.",
+        [trace],
+        layout,
+        60 + 36 * len(means),
+    )
+
+
+def breaking_point(name: str, harm: pd.DataFrame) -> Chart:
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines+markers",
+            "name": text(defense),
+            "x": harm.index.tolist(),
+            "y": harm[defense].tolist(),
+            "line": {"color": SERIES[at % len(SERIES)], "dash": DASHES[at % len(DASHES)]},
+            "hovertemplate": "%{y:.1%}",
+        }
+        for at, defense in enumerate(harm)
+    ]
+    x_axis = {"title": {"text": "Share of clients that attack"}, "tickformat": ".0%"}
+    legend = {"orientation": "v", "x": 1.02, "y": 1, "yref": "paper", "yanchor": "top"}
+    layout = {"xaxis": x_axis, "yaxis": curves.value_axis("harm"), "hovermode": "x unified", "legend": legend}
+    return Chart(f"Where does it break? {name}", "Harm by the share of attackers", traces, layout, 300)

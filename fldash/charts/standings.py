@@ -1,0 +1,135 @@
+"""A sweep's results as tables.
+
+A run's harm is the larger of its accuracy loss and its excess attack success against its own attack-free control.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from fldash import words
+from fldash.runs.sweeps import StoredSweep
+from storage import Run
+
+NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "harm")
+MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
+STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
+
+
+def _harm(run: Run, control: Run | None) -> float | None:
+    if not control or control.status != "finished" or run.status not in ("finished", "diverged"):
+        return None
+    lost = (control.final["accuracy"] or 0) - (run.final.get("accuracy") or 0)  # a diverged model gets nothing right
+    own, clean = run.final.get("attack_success"), control.final.get("attack_success")
+    return lost if own is None or clean is None else max(lost, own - clean)
+
+
+def separation(differences: pd.Series) -> str:
+    """What paired seeds say of a difference: a 95% interval by Student's t."""
+    from scipy.stats import t
+
+    if len(differences) < 2:
+        return "One seed cannot separate them" if len(differences) else words.MISSING
+    margin = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
+    verdict = "worse" if differences.mean() > margin else "the seeds cannot separate them"
+    return f"{words.points(differences.mean())} ± {100 * margin:.1f}: {verdict}"
+
+
+class Standings:
+    def __init__(self, sweep: StoredSweep) -> None:
+        self.sweep = sweep
+        self.runs = pd.DataFrame(map(self._row, sweep.cells)).astype(
+            dict.fromkeys(NUMBERS, float) | {"run_id": "Int64"}
+        )
+        """One row for each cell and seed."""
+        self.defenses, self.scenarios = (self.runs[key].unique().tolist() for key in ("defense", "scenario"))
+
+    def _row(self, cell: dict[str, Any]) -> dict[str, Any]:
+        run, controls = self.sweep.runs.get(cell["run_id"]), cell["controls"]
+        # With nobody attacking, the undefended run is the attack-free one.
+        control = self.sweep.runs.get(controls.get("attack_free" if cell["attacker_share"] else "undefended", 0))
+        final = run.final if run and run.status == "finished" else {}
+        return {key: cell[key] for key in ("defense", "scenario", "curve", "seed", "attacker_share")} | {
+            "run_id": run and run.id,
+            "status": run.status if run else "refused" if cell["problem"] else "deleted",
+            "accuracy": 0.0 if run and run.status == "diverged" else final.get("accuracy"),
+            "attack_success": final.get("attack_success"),
+            "honest_left_out": final.get("fpr"),
+            "harm": run and _harm(run, control),
+            "problem": (run.error if run else cell["problem"]) or "",
+        }
+
+    def means(self, measure: str) -> pd.DataFrame:
+        """[scenarios, defenses]."""
+        means = self.runs.groupby(["scenario", "defense"])[measure].mean().unstack()
+        return means.reindex(index=self.scenarios, columns=self.defenses)
+
+    def texts(self, measure: str) -> pd.DataFrame:
+        """[scenarios, defenses]: mean and spread over seeds, and what became of those without a figure."""
+        found: dict[tuple[str, str], list[Any]] = {}
+        for row in self.runs.itertuples():
+            found.setdefault((row.scenario, row.defense), []).append(row)
+
+        def text(rows: list[Any]) -> str:
+            values = [value for row in rows if pd.notna(value := getattr(row, measure))]
+            others = [STATES.get(row.status, row.status) for row in rows if row.status != "finished"]
+            notes = [
+                state if others.count(state) == len(rows) else f"{others.count(state)} {state}"
+                for state in dict.fromkeys(others)
+            ]
+            return "; ".join([words.spread(values)] * bool(values) + notes) or words.MISSING
+
+        cells = [[text(found[scenario, defense]) for defense in self.defenses] for scenario in self.scenarios]
+        return pd.DataFrame(cells, self.scenarios, self.defenses)
+
+    def table(self, measure: str) -> pd.DataFrame:
+        return self.texts(measure).rename_axis("Scenario").reset_index()
+
+    @cached_property
+    def worst(self) -> pd.DataFrame:
+        """Each defense's worst scenario. Those with no result for some scenario come last: theirs may be worse."""
+        harm = self.means("harm").dropna(how="all").dropna(axis=1, how="all")
+        if harm.empty:
+            return pd.DataFrame(columns=["scenario", "harm", "missing"])
+        worst = pd.DataFrame({"scenario": harm.idxmax(), "harm": harm.max(), "missing": harm.isna().sum()})
+        return worst.sort_values(["missing", "harm"], kind="stable")
+
+    def ranking(self) -> pd.DataFrame:
+        by_seed = self.runs.set_index(["defense", "scenario", "seed"])["harm"].sort_index()
+        seeds = {defense: by_seed[defense, scenario].dropna() for defense, scenario in self.worst["scenario"].items()}
+        quiet, rows = (
+            self.runs[self.runs["attacker_share"] == 0].groupby("defense")[["harm", "honest_left_out"]].mean(),
+            [],
+        )
+        for place, (defense, worst) in enumerate(self.worst.iterrows()):
+            gap = (seeds[defense] - seeds[self.worst.index[0]]).dropna()
+            rows.append(
+                {
+                    "Defense": defense,
+                    "Worst harm": f"{words.spread(seeds[defense].tolist())} (n={len(seeds[defense])})",
+                    "Against": worst["scenario"],
+                    "Cost with no attack": words.percent(quiet["harm"].get(defense)),
+                    "Honest left out then": words.percent(quiet["honest_left_out"].get(defense)),
+                    "Compared with the first": f"No result in {words.plural(worst['missing'], 'scenario')}"
+                    if worst["missing"]
+                    else separation(gap)
+                    if place
+                    else words.MISSING,
+                }
+            )
+        return pd.DataFrame(rows)
+
+    def breaking_points(self) -> dict[str, pd.DataFrame]:
+        """For each attack that was tried with several numbers of attackers: harm, [their share, defenses]."""
+        groups = self.runs.dropna(subset="harm").groupby("curve", sort=False)
+        tables = {str(name): rows.pivot_table("harm", "attacker_share", "defense") for name, rows in groups}
+        return {name: table.reindex(columns=self.defenses) for name, table in tables.items() if len(table) > 1}
+
+    def problems(self) -> pd.DataFrame:
+        troubled = self.runs[self.runs["status"].isin(["refused", "failed"])].drop_duplicates(
+            ["defense", "scenario", "problem"]
+        )
+        troubled = troubled.assign(status=troubled["status"].replace(STATES))
+        return troubled[["defense", "scenario", "status", "problem"]].rename(columns=str.capitalize)

@@ -1,0 +1,118 @@
+"""The `sweep` command."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import MofNCompleteColumn
+from rich.table import Table
+
+from fldash import limits, words
+from fldash.cli.output import AsJson, errors, print_json, printable, progress_bar
+from fldash.cli.output import out as console
+from fldash.cli.run import Background, Settings, download, read_setting, stop_on_signal
+from fldash.cli.share import Force
+from fldash.errors import InputError
+from fldash.presets import preset_names, preset_path
+from fldash.runs import Library, open_library, pool, sweeps
+
+
+def sweep(
+    file: Annotated[Path | None, typer.Argument(help="An experiment file with a [sweep] table.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names(sweeps=True))}.")
+    ] = None,
+    settings: Settings = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=limits.THREADS, help="By default one for each core.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write tables and figures into this folder.")] = None,
+    force: Force = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only say what it would cost.")] = False,
+    background: Background = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a grid of experiments. Runs that are stored already are reused, so the same command also resumes."""
+    if (file is None) == (preset is None):
+        raise InputError("Give either a sweep file or --preset NAME, as in: fldash sweep --preset small_arena")
+    if workers:
+        os.environ["FLDASH_WORKERS"] = str(workers)
+    library = open_library()
+
+    from fldash.experiment import read_file, with_changes
+    from fldash.runs import cluster, sweep_launch
+    from fldash.sweep import Sweep
+
+    grid = Sweep.parse(
+        with_changes(read_file(file or preset_path(str(preset))), dict(map(read_setting, settings or [])))
+    )
+    cores = pool.capacity()
+    if scheduler:
+        with cluster.connect(scheduler) as client:
+            if not (cores := len(client.nthreads())):
+                errors.print("The cluster has no worker yet, so the runs will wait for one.")
+    for source in {cell.experiment.data.name: cell.experiment.data for cell in grid.cells if cell.experiment}.values():
+        download(source)
+    prepared = sweep_launch.prepare(grid)
+    missing = prepared.missing(library)
+    seconds = sweep_launch.core_seconds(missing) / max(1, min(cores, len(missing)))
+    errors.print(words.sweep_cost(len(prepared.experiments), len(missing), seconds))
+    if estimate:
+        if as_json:
+            print_json({"runs": len(prepared.experiments), "to_compute": len(missing), "seconds": seconds})
+        return
+    sweep_id = sweep_launch.launch_sweep(library, prepared, scheduler)
+    pool.ensure_workers(library)
+    stopped = not background and _wait(library, sweep_id)
+    stored = sweeps.load(library, sweep_id)
+    _show(stored, as_json, out, force)
+    if stopped:
+        errors.print("Stopped. The same command goes on from here.")
+    raise typer.Exit(130 if stopped else 1 if stored.counts["failed"] else 0)
+
+
+def _wait(library: Library, sweep_id: int) -> bool:
+    """Returns whether the user stopped it."""
+    with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
+        task = bar.add_task("Runs")
+        while True:
+            stored = sweeps.load(library, sweep_id)
+            if stopping.is_set():
+                sweeps.stop(library, stored)
+                return True
+            if not sweeps.resume(library, stored, only_lost=True) and not stored.is_active:
+                return False
+            pool.ensure_workers(library)
+            bar.update(task, total=len(stored.runs), completed=len(stored.runs) - stored.count("queued", "running"))
+            time.sleep(0.3 + len(stored.runs) / 200)
+
+
+def _show(stored: sweeps.StoredSweep, as_json: bool, folder: Path | None, force: bool) -> None:
+    from fldash.charts import publication
+    from fldash.charts.standings import Standings
+    from fldash.runs.export import write_files
+
+    standings = Standings(stored)
+    tables = publication.tables(standings)
+    if as_json:
+        as_records = {
+            name: json.loads(table.to_json(orient="records", double_precision=15))
+            for name, table in (tables | {"runs": standings.runs}).items()
+        }
+        print_json(stored.counts | {"tables": as_records})
+    else:
+        console.print(
+            "Sweep {id}: {computed} computed, {reused} reused, {failed} failed".format(**stored.counts), style="bold"
+        )
+        for name in [name for name in ("ranking", "problems") if name in tables]:
+            shown = Table(*tables[name].columns, box=None, pad_edge=False)
+            for row in tables[name].to_numpy():
+                shown.add_row(*map(printable, row))
+            console.print(shown)
+        console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")
+    if folder:
+        write_files({name: make() for name, make in publication.files(standings).items()}, folder, force=force)

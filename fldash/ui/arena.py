@@ -1,0 +1,142 @@
+"""Arena: which defense should I trust?"""
+
+import streamlit as st
+
+from fldash import words
+from fldash.access import is_read_only
+from fldash.charts import arena, publication
+from fldash.charts.standings import MEASURES, Standings
+from fldash.runs import open_library, pool, sweeps
+from fldash.ui import actions
+from fldash.ui.chart import chart, chart_row
+from fldash.ui.histories import run_number
+from fldash.ui.shell import STATUS_BADGES, errors_shown, plain, table
+
+REFRESH_SECONDS = 2
+
+
+def show() -> None:
+    library = open_library()
+    names, asked = sweeps.names(library), st.query_params.get("sweep")
+    wants_form = not is_read_only() and (asked == "new" or not names)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.title("Which defense should I trust?", anchor=False)
+        st.session_state.sweep = None if wants_form else run_number(asked) if asked else next(iter(names), None)
+        if st.session_state.sweep not in names:
+            st.session_state.sweep = None
+        if names:
+            st.selectbox(
+                "Contest",
+                names,
+                None,
+                lambda sweep_id: f"{sweep_id} · {names[sweep_id]}",
+                key="sweep",
+                on_change=lambda: st.query_params.update(sweep=str(st.session_state.sweep or "new")),
+                placeholder="Earlier contests",
+                label_visibility="collapsed",
+                width=320,
+            )
+        if not (wants_form or is_read_only()):
+            st.button("New contest", icon=":material/add:", on_click=lambda: st.query_params.update(sweep="new"))
+    if wants_form:
+        from fldash.ui import arena_form
+
+        arena_form.show()
+    elif sweep_id := st.session_state.sweep:
+        active = sweeps.load(library, sweep_id).is_active
+        st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(sweep_id, active)
+        if doomed := st.session_state.pop("doomed_sweep", None):
+            actions.delete_sweep_dialog(doomed)
+    else:
+        st.info("There is no such contest. It may have been deleted." if names else "No contest has been run yet.")
+
+
+def _body(sweep_id: int, was_active: bool) -> None:
+    with errors_shown():
+        library = open_library()
+        stored = sweeps.load(library, sweep_id)
+        if (was_active and sweeps.resume(library, stored, only_lost=True)) or stored.is_active != was_active:
+            st.rerun()
+        pool.ensure_workers(library)
+        standings = Standings(stored)
+        _header(standings)
+        with st.container():
+            if not standings.worst.empty:
+                best, so_far = standings.worst.iloc[0], "So far, " * (stored.is_active or stored.can_resume)
+                plain(
+                    f"{so_far}{standings.worst.index[0]} has the best worst case: {words.percent(best['harm'])} harm, "
+                    f"against {best['scenario']}.",
+                    "neutral",
+                )
+        grid, ranking = st.tabs(["Every cell", "Ranking by worst case"], key="arena-tabs")
+        with grid:
+            _grid(standings)
+        with ranking:
+            if not standings.worst.empty:
+                table(standings.ranking())
+            st.caption(
+                f"{arena.HARM}. ± is the deviation over seeds, "
+                "but in the last column a 95% interval of the paired difference."
+            )
+        for at, (name, harm) in enumerate(standings.breaking_points().items()):
+            chart_row({f"break-{sweep_id}-{at}": arena.breaking_point(name, harm)})
+        if not (problems := standings.problems()).empty:
+            st.header("Cells without a result", anchor=False)
+            table(problems)
+
+
+def _header(standings: Standings) -> None:
+    stored = standings.sweep
+    done, failed = stored.count("finished", "diverged"), stored.counts["failed"]
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        plain(stored.name, "name")
+        notes = f", {stored.reused:,} of them reused" * bool(stored.reused) + f"; {failed:,} failed" * bool(failed)
+        st.progress(done / max(1, len(stored.runs)), f"{done:,} of {words.plural(len(stored.runs), 'run')} done{notes}")
+        if not is_read_only():
+            if stored.is_active and st.button("Stop", icon=":material/pause:"):
+                actions.stop_sweep(stored)
+                st.rerun()
+            if stored.can_resume and not stored.is_active and st.button("Resume", type="primary"):
+                actions.resume_sweep(stored)
+                st.rerun()
+            if st.button("Delete"):
+                st.session_state.doomed_sweep = stored
+                st.rerun()
+        with st.popover("Export", icon=":material/download:"):
+            for name, make in publication.files(standings).items():
+                st.download_button(name.replace("_", " "), make, name, on_click="ignore", width="stretch")
+
+
+def _grid(standings: Standings) -> None:
+    key, place = f"cell-{standings.sweep.id}", st.container()
+    measure = st.segmented_control(
+        "Show",
+        MEASURES,
+        default="harm",
+        required=True,
+        format_func=lambda key: MEASURES[key],
+        label_visibility="collapsed",
+    )
+    with place:
+        if (
+            click := chart(arena.heatmap(standings, measure or "harm"), f"arena-{standings.sweep.id}")
+        ) and click.round is not None:
+            st.session_state[key] = (standings.scenarios[click.client], standings.defenses[click.round])
+    if key not in st.session_state:
+        return
+    scenario, defense = st.session_state[key]
+    plain(f"{defense} against {scenario}", "name")
+    for row in standings.runs[
+        (standings.runs["scenario"] == scenario) & (standings.runs["defense"] == defense)
+    ].itertuples():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if row.status in STATUS_BADGES:
+                st.page_link(
+                    "pages/live.py",
+                    label=f"Seed {row.seed}",
+                    icon=":material/monitoring:",
+                    query_params={"run": str(row.run_id)},
+                )
+                st.markdown(STATUS_BADGES[row.status], width="content")
+            figures = f"accuracy {words.percent(row.accuracy)}, attack success {words.percent(row.attack_success)}"
+            plain(row.problem or figures, "quiet")

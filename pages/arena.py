@@ -1,0 +1,3 @@
+from fldash.ui import arena
+
+arena.show()

@@ -1,0 +1,41 @@
+"""Sweeps: grids whose cells point to runs, which several sweeps may share."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select
+
+from storage.schema import sweep_cells, sweeps
+
+
+def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) -> int:
+    sweep_id = connection.execute(
+        insert(sweeps).values(created_at=time.time(), **values).returning(sweeps.c.id)
+    ).scalar_one()
+    connection.execute(
+        insert(sweep_cells), [row | {"sweep_id": sweep_id, "cell": at} for at, row in enumerate(cell_rows)]
+    )
+    return sweep_id
+
+
+def names(connection: Connection) -> dict[int, str]:
+    return {
+        row.id: row.name for row in connection.execute(select(sweeps.c.id, sweeps.c.name).order_by(sweeps.c.id.desc()))
+    }
+
+
+def get(connection: Connection, sweep_id: int) -> dict[str, Any] | None:
+    row = connection.execute(select(sweeps).where(sweeps.c.id == min(sweep_id, 2**63 - 1))).mappings().first()
+    return dict(row) if row else None
+
+
+def cells(connection: Connection, sweep_id: int | None = None) -> list[dict[str, Any]]:
+    """Of one sweep, or of all."""
+    query = select(sweep_cells).order_by(sweep_cells.c.cell)
+    return list(
+        map(dict, connection.execute(query.where(sweep_cells.c.sweep_id == sweep_id) if sweep_id else query).mappings())
+    )
+
+
+def remove(connection: Connection, sweep_id: int) -> None:
+    connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
