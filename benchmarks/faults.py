@@ -1,5 +1,6 @@
 """Break things, and count the harm: kills, a crowded database, and memory over a long run."""
 
+import argparse
 import os
 import subprocess
 import tempfile
@@ -8,10 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
-from benchmarks.tables import markdown, publish
-from fldash.runs import Library, open_library
+from benchmarks.tables import publish
+from fldash.runs import Library, open_library, pool
 from fldash.runs.launch import launch
 from tests import faults
 from tests.browser.driver import Visitor, launch_chromium, serve
@@ -34,19 +36,24 @@ def kills(library: Library) -> list[str]:
 
 def crowd(library: Library) -> list[str]:
     home, complaints = library.folder, 0
+    for seed in range(RUNS):
+        launch(library, small(seed=seed, rounds=30, defense="flame"))
+    # With every worker's place taken, nothing starts before the tabs are watching.
+    places = [FileLock(pool.slot_path(home, slot)).acquire().lock for slot in range(WORKERS)]
     with (
         sync_playwright() as playwright,
         serve(home, environment={"FLDASH_WORKERS": str(WORKERS)}) as server,
         ExitStack() as stack,
     ):
         browser = launch_chromium(playwright)
-        for seed in range(RUNS):
-            launch(library, small(seed=seed, rounds=30, defense="flame"))
         pages = [stack.enter_context(Visitor(browser, server.url)).page for _ in range(TABS)]
         for page, address in zip(
             pages, ["/", f"/compare?runs=1,{RUNS}", *(f"/live?run={RUNS - n}" for n in range(3))], strict=True
         ):
             page.goto(address)
+            page.locator("h1").first.wait_for()
+        for place in places:
+            place.release()
         busiest = 0
         while any(run.is_active for run in library.every()):
             busiest = max(busiest, sql(home, "SELECT count(*) FROM runs WHERE status = 'running'")[0][0])
@@ -80,13 +87,13 @@ def memory(library: Library) -> list[str]:
 
 def main() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    rows = []
-    for trial in (kills, crowd, memory):
+    trials = {trial.__name__: trial for trial in (kills, crowd, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="*", help=f"By default all of: {', '.join(trials)}")
+    for name in parser.parse_args().trials or trials:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["FLDASH_HOME"] = str(Path(folder) / "home")
-            rows.append(trial(open_library()))
-            print(*rows[-1], sep="\n  ", flush=True)
-    publish("operations.md", "faults", markdown(["Trial", "Result"], rows))
+            publish("operations.md", name, "**{}.** {}.".format(*trials[name](open_library())))
 
 
 if __name__ == "__main__":

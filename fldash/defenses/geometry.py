@@ -38,7 +38,11 @@ def column_blocks(matrix: Tensor, at_least: int = 1024) -> Iterator[slice]:
 
 def row_norms(matrix: Tensor) -> np.ndarray:
     """NaN or infinite for the rows that hold such a value."""
-    norms = host(torch.linalg.vector_norm(matrix, dim=1))
+    if matrix.is_cuda:
+        norms = host(torch.linalg.vector_norm(matrix, dim=1))
+    else:
+        with np.errstate(all="ignore"):  # twice as fast as torch's norm
+            norms = np.sqrt(np.vecdot(matrix.numpy(), matrix.numpy()).astype(np.float64))
     doubtful = np.flatnonzero((norms < SAFE_NORMS[0]) | (norms > SAFE_NORMS[1]))
     if len(doubtful) and matrix.dtype != torch.float64:
         norms[doubtful] = host(torch.linalg.vector_norm(matrix[doubtful], dim=1, dtype=torch.float64))
@@ -235,4 +239,6 @@ class Updates:
             wide = torch.as_tensor(weights, dtype=torch.float64, device=self.matrix.device)
             parts = [wide @ self.matrix[:, columns].double() for columns in column_blocks(self.matrix)]
             return torch.cat(parts).to(self.matrix.dtype)
+        if 4 * len(used := np.flatnonzero(weights)) < len(weights):
+            return beside(weights[used], self.matrix) @ self.matrix[used]
         return beside(weights, self.matrix) @ self.matrix
