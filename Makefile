@@ -29,7 +29,7 @@ browser: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -e ".[dev,he,cluster]"
+	$(BIN)/pip install -q -e ".[dev,he,cluster,flower]"
 	touch $@
 
 .venv-peers/installed: benchmarks/requirements.txt pyproject.toml

@@ -33,6 +33,8 @@ class Breach(Exception):
 
 def checks_for(method: type[Method]) -> list[Check]:
     """Each takes the method, with its settings, and raises if it fails."""
+    if issubclass(method, Partition) and method.by_site:
+        return [every_sample_is_held_and_no_client_is_empty]  # the others run on data without sites
     return [check for kinds, check in _CHECKS if issubclass(method, kinds)]
 
 
@@ -240,6 +242,6 @@ def it_works_with_few_honest_clients(attack: Attack) -> None:
 
 @_for(Partition)
 def every_sample_is_held_and_no_client_is_empty(partition: Partition) -> None:
-    shares = partition.split(np.arange(200) % 5, CLIENTS, np.random.default_rng(0))
+    shares = partition.split(np.arange(200) % (CLIENTS if partition.by_site else 5), CLIENTS, np.random.default_rng(0))
     _require(len(shares) == CLIENTS and all(map(len, shares)), "A client has no sample.")
     _require(set(np.concatenate(shares)) == set(range(200)), "A sample is held by nobody.")

@@ -1,7 +1,7 @@
 """The validated description of a run, and the TOML file that holds one."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,7 @@ from fldash.data import DataSource
 from fldash.data.images import FashionMini
 from fldash.defenses import Defense, fit
 from fldash.defenses.averages import FedAvg
-from fldash.errors import InputError, Problem, refuse
+from fldash.errors import InputError, Problem, refuse, unknown
 from fldash.method import Method, Settings
 from fldash.models import Model
 from fldash.models.dense import Mlp
@@ -72,8 +72,35 @@ class Experiment(Settings):
     def attackers(self) -> int:
         return sum(attack.clients for attack in self.attacks if attack.role == "attacker")
 
+    @property
+    def named_attackers(self) -> list[list[int]]:
+        """For each attack, the clients that it names."""
+        names = [name.casefold() for name in self.data.named_clients]
+        return [[names.index(site.strip().casefold()) for site in attack.sites or ()] for attack in self.attacks]
+
+    def _site_problems(self) -> Iterator[Problem]:
+        names, taken = self.data.named_clients, set[str]()
+        if self.data.partition.by_site and not names:
+            yield Problem("data.partition", f"{self.data.title} has no sites. Choose another split.")
+        elif names and self.clients != len(names):
+            way_out = f"Set this to {len(names)}, leave it out, or choose another split."
+            yield Problem("clients", f"Each of the {len(names)} sites of {self.data.title} is one client. {way_out}")
+        for number, attack in enumerate(self.attacks):
+            for site in attack.sites or ():
+                field, key = f"attacks.{number}.sites", site.strip().casefold()
+                if not names:
+                    yield Problem(field, "Sites can be named only under the split by site. Give clients instead.")
+                elif key not in map(str.casefold, names):
+                    yield Problem(field, unknown("site", site, names))
+                elif key in taken:
+                    yield Problem(field, f"The site '{site}' is named twice. It can take part in one attack.")
+                taken.add(key)
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        if self.data.named_clients and "clients" not in self.model_fields_set:
+            object.__setattr__(self, "clients", len(self.data.named_clients))
+        refuse(self._site_problems())
         found = [problem.under("defense") for problem in fit.problems(self.defense, self.per_round)]
         if self.training.rule() and self.defense.name != "fedavg":
             found.append(Problem("defense", f"{self.training.title} is its own defense. Leave this at fedavg."))
@@ -174,7 +201,7 @@ def _place(table: Any, part: str, key: str) -> Any:
 
 
 def _drop_settings_that_no_longer_apply(table: dict[str, Any], new_name: str) -> None:
-    methods = Method.registered()
+    methods = Method.registered() | DataSource.registered()
     old, new = methods.get(str(table.get("name"))), methods.get(new_name)
     if old and new:
         for key in old.model_fields.keys() - new.model_fields.keys():

@@ -7,6 +7,7 @@ from itertools import groupby
 from fldash import catalog
 from fldash.attacks import Attack
 from fldash.data import DataSource
+from fldash.data.imported import ImportedSource
 from fldash.defenses import Defense
 from fldash.defenses.base import recipe
 from fldash.method import Method
@@ -68,7 +69,8 @@ def describe(method: type[Method]) -> str:
 
 def document() -> str:
     parts = ["# Methods", "Generated from the code by `python scripts/write_methods_doc.py`."]
-    for kind, group in groupby(catalog.methods(), key=lambda method: method.kind):
+    built_in = [method for method in catalog.methods() if not issubclass(method, ImportedSource)]
+    for kind, group in groupby(built_in, key=lambda method: method.kind):
         methods = list(group)
         parts += [f"## {KINDS[kind][0]}", KINDS[kind][1], ", ".join(f"[{one.name}](#{one.name})" for one in methods)]
         for method in methods:

@@ -41,13 +41,20 @@ def server_samples(experiment: Experiment, data: Dataset) -> int:
     """Some are kept back under every defense, so that changing the defense leaves the split as it was."""
     if experiment.data.server_samples is not None:
         return experiment.data.server_samples
-    return max(server_samples_needed(experiment), USUAL_SERVER_SAMPLES if len(data.train_y) >= SMALL_DATA else 0)
+    can_spare = len(data.train_y) >= SMALL_DATA and not experiment.data.partition.by_site
+    return max(server_samples_needed(experiment), USUAL_SERVER_SAMPLES * can_spare)
+
+
+def _members(experiment: Experiment) -> list[np.ndarray]:
+    named, roles = experiment.named_attackers, stream(experiment.seed, "roles").permutation(experiment.clients)
+    free = roles[~np.isin(roles, [client for clients in named for client in clients])]
+    counts = [0 if attack.sites else attack.clients for attack in experiment.attacks]
+    drawn = np.split(free, np.cumsum(counts, dtype=int))[:-1]
+    return [np.array(own) if own else by_lot for own, by_lot in zip(named, drawn, strict=True)]
 
 
 def populate(experiment: Experiment, data: Dataset) -> Population:
-    attacks, seed = experiment.attacks, experiment.seed
-    roles = stream(seed, "roles").permutation(experiment.clients)
-    members = np.split(roles, np.cumsum([attack.clients for attack in attacks], dtype=int))[:-1]
+    attacks, seed, members = experiment.attacks, experiment.seed, _members(experiment)
     kept_back = [server_samples(experiment, data), *(attack.spare_samples() for attack in attacks)]
     cuts = np.cumsum([min(count, len(data.train_y)) for count in kept_back])
     server_rows, *spare_rows, shared = np.split(stream(seed, "kept back").permutation(len(data.train_y)), cuts)
@@ -74,7 +81,13 @@ def populate(experiment: Experiment, data: Dataset) -> Population:
                 f"samples, and there are {len(shared):,} to share. Lower this, or choose a larger data set.",
             )
         )
-    if owners:
+    if partition.by_site and data.sites:
+        parts = partition.split(data.sites.train[shared], experiment.clients, stream(seed, "split"))
+        if emptied := [data.sites.names[client] for client in owners if not len(parts[client])]:
+            message = f"The samples kept for the server leave the site '{emptied[0]}' with none. Keep fewer."
+            raise InputError(Problem("data.server_samples", message))
+        shards |= {client: shared[parts[client]] for client in owners}
+    elif owners:
         parts = partition.split(labels, len(owners), stream(seed, "split"))
         # A split that gives everyone everything costs no memory for each client.
         shards |= {

@@ -27,8 +27,8 @@ class RoundRecord:
 
     round: int
     metrics: dict[str, float | None]
-    """accuracy, loss, attack_success, optimality_gap, message_variance, tpr, fpr, pooled_tpr, pooled_fpr and
-    attacker_weight. None where undefined."""
+    """accuracy, balanced_accuracy, auc, loss, attack_success, optimality_gap, message_variance, tpr, fpr, pooled_tpr,
+    pooled_fpr and attacker_weight. None where undefined."""
     success_by_attack: dict[int, float | None]
     """For each targeted attack, by its place in the experiment's list."""
     confusion: np.ndarray | None
@@ -42,6 +42,8 @@ class RoundRecord:
     """The global model after this round, flat."""
     diverged: str | None
     """Why the run cannot go on, if so."""
+    sites: list[dict[str, Any]] | None = None
+    """For data with sites: rows, accuracy, balanced_accuracy, auc and recall by class, on each one's test rows."""
 
 
 class Simulation:
@@ -137,6 +139,8 @@ class Simulation:
             round=self.round,
             metrics={
                 "accuracy": scores.accuracy if scores else None,
+                "balanced_accuracy": scores.balanced_accuracy if scores else None,
+                "auc": scores.auc if scores else None,
                 "loss": scores.loss if scores else None,
                 "attack_success": scores.attack_success if scores else None,
                 "optimality_gap": self.objective.gap(self.weights.params) if scores and self.objective else None,
@@ -152,6 +156,7 @@ class Simulation:
             positions=positions,
             params=self.state["params"],
             diverged=self.diverged,
+            sites=scores.sites if scores else None,
         )
 
     def __iter__(self) -> Iterator[RoundRecord]:

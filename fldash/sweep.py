@@ -48,11 +48,14 @@ def _method_label(value: Any, peers: list[Any], *, counted: bool = True) -> str:
         return " + ".join(_method_label(stage, []) for stage in own["stages"])
     twins, parameters = [one for one in tables if one.get("name") == own["name"]], catalog.parameters(method)
     differing = [
-        key for key in own if key != "clients" and key in parameters and any(one.get(key) != own[key] for one in twins)
+        key
+        for key in own
+        if key not in ("clients", "sites") and key in parameters and any(one.get(key) != own[key] for one in twins)
     ]
     details = ", ".join(f"{parameters[key].title.lower()} {own[key]}" for key in differing)
     count = f"{own['clients']} × " if "clients" in own and counted else ""
-    return count + method.title + (f" ({details})" if details else "")
+    where = f" at {', '.join(map(str, own['sites']))}" if isinstance(own.get("sites"), list) else ""
+    return ("" if where else count) + method.title + (f" ({details})" if details else "") + where
 
 
 def _labels(key: str, values: list[Any], *, counted: bool = True) -> list[str]:

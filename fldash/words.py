@@ -8,6 +8,10 @@ MISSING = "–"
 
 CONTROLS = {"undefended": "Undefended", "attack_free": "Attack-free"}
 ROLES = {"honest": "Honest", "unreliable": "Unreliable", "attacker": "Attacker"}
+UNKNOWN_ROLE = "unknown"
+"""Of every node in a real federation."""
+EVALUATORS = {"server": "Measured by the server", "nodes": "Reported by the nodes, unchecked"}
+NO_TRUTH = "Nobody knows here who attacks, and being left out is no proof of it."
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -25,7 +29,7 @@ REASONS = {
     "clipped": "turned down, because its update was longer than the clip bound",
     "per_value": "kept, with each of its numbers judged on its own",
     "mixed": "blended with other updates before the rule saw it",
-    "invalid": "left out, because its update held values that are not numbers",
+    "invalid": "left out, because its reply was unusable or held values that are not numbers",
     "round_skipped": "left out, because too few updates arrived and the round was skipped",
     "no_samples": "left out, because it claimed no samples",
     "no_weight": "left out, with a weight of zero",
@@ -118,6 +122,11 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def short_name(name: str) -> str:
+    """For an axis. A node id has up to twenty random digits, so its first few tell nodes apart."""
+    return name if len(name) <= 12 else f"{name[:11]}…"
+
+
 def percent(rate: float | None) -> str:
     return MISSING if rate is None or rate != rate else f"{rate:.1%}".replace("-0.0%", "0.0%").replace("-", "−")
 
@@ -168,4 +177,6 @@ def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:
 
 
 def describe(experiment: dict[str, Any], about: dict[str, Any]) -> str:
+    if "recorded_from" in about:
+        return f"Recorded from {about['recorded_from']} · {about['defense']}"
     return f"{about['data']} · {attack_mix(experiment, about)} · {about['defense']}"

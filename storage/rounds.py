@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Result, func, insert, select
+from sqlalchemy.dialects import sqlite
 
 from storage.schema import METRICS, client_rounds, clients, rounds
 
@@ -23,6 +24,14 @@ def add(connection: Connection, run_id: int, round: int, values: dict[str, Any],
     rows = [key | dict(zip(per_client, row, strict=True)) for row in zip(*per_client.values(), strict=True)]
     if rows:
         connection.execute(insert(client_rounds), rows)
+
+
+def enroll(connection: Connection, run_id: int, client_rows: list[dict[str, Any]]) -> None:
+    """Add the clients that are new to a run, and bring the others' sample counts up to date."""
+    statement = sqlite.insert(clients)
+    upsert = statement.on_conflict_do_update(["run_id", "client"], set_={"samples": statement.excluded.samples})
+    if client_rows:
+        connection.execute(upsert, [row | {"run_id": run_id} for row in client_rows])
 
 
 def metrics(connection: Connection, run_id: int, after: int = 0) -> Columns:

@@ -11,6 +11,7 @@ from storage.schema import client_rounds, clients, rounds, runs
 
 ACTIVE = ("queued", "running")
 RESUMABLE = ("stopped", "interrupted", "failed")
+_COMPUTED_HERE = runs.c.about["recorded_from"].as_string().is_(None)
 
 
 class NotOwner(Exception):
@@ -54,6 +55,15 @@ class Run:
     def is_active(self) -> bool:
         return self.status in ACTIVE
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether another program computes it, and only reports here. Such a run is never in the queue."""
+        return "recorded_from" in self.about
+
+    @property
+    def can_resume(self) -> bool:
+        return self.status in RESUMABLE and not self.is_recorded
+
 
 def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
     return [Run(**row) for row in connection.execute(select(runs).where(*conditions).order_by(runs.c.id)).mappings()]
@@ -96,7 +106,8 @@ def owners(connection: Connection) -> set[str]:
 
 def count(connection: Connection, statuses: Collection[str]) -> int:
     """Of the runs for this machine's workers."""
-    return connection.scalar(select(func.count()).where(runs.c.status.in_(statuses), runs.c.scheduler.is_(None))) or 0
+    query = select(func.count()).where(runs.c.status.in_(statuses), runs.c.scheduler.is_(None), _COMPUTED_HERE)
+    return connection.scalar(query) or 0
 
 
 def add(connection: Connection, client_rows: list[dict[str, Any]], **values: Any) -> int:
@@ -104,7 +115,8 @@ def add(connection: Connection, client_rows: list[dict[str, Any]], **values: Any
     fresh = {"status": "queued", "rounds_done": 0, "seconds": 0, "attempt": 0, "stop_requested": False}
     empty = {"controls": {}, "final": {}, "versions": {}, "notices": [], "in_sweep": False, "created_at": time.time()}
     run_id = connection.execute(insert(runs).values(fresh | empty | values).returning(runs.c.id)).scalar_one()
-    connection.execute(insert(clients), [row | {"run_id": run_id} for row in client_rows])
+    if client_rows:
+        connection.execute(insert(clients), [row | {"run_id": run_id} for row in client_rows])
     return run_id
 
 
@@ -159,7 +171,7 @@ def request_stop(connection: Connection, run_id: int) -> None:
 
 
 def requeue(connection: Connection, run_id: int) -> bool:
-    statement = update(runs).where(runs.c.id == run_id, runs.c.status.in_(RESUMABLE))
+    statement = update(runs).where(runs.c.id == run_id, runs.c.status.in_(RESUMABLE), _COMPUTED_HERE)
     return bool(connection.execute(statement.values(status="queued", error=None, error_details=None)).rowcount)
 
 

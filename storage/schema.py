@@ -72,6 +72,8 @@ clients = Table(
 
 METRICS = (
     "accuracy",
+    "balanced_accuracy",
+    "auc",
     "loss",
     "attack_success",
     "optimality_gap",
@@ -93,6 +95,7 @@ rounds = Table(
     Column("success_by_attack", JSON, nullable=False),
     Column("evidence", JSON, nullable=False),
     Column("confusion", JSON(none_as_null=True)),
+    Column("sites", JSON(none_as_null=True)),
 )
 
 client_rounds = Table(

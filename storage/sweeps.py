@@ -1,11 +1,12 @@
 """Sweeps: grids whose cells point to runs, which several sweeps may share."""
 
 import time
+from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
-from storage.schema import sweep_cells, sweeps
+from storage.schema import client_rounds, clients, rounds, sweep_cells, sweeps
 
 
 def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) -> int:
@@ -39,3 +40,13 @@ def cells(connection: Connection, sweep_id: int | None = None) -> list[dict[str,
 
 def remove(connection: Connection, sweep_id: int) -> None:
     connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
+
+
+def honest_left_out(connection: Connection, run_ids: Collection[int]) -> dict[str, float]:
+    """By client name: the share of its honest updates that were left out, in the rounds that judged clients."""
+    own = client_rounds.c
+    query = select(clients.c.name, func.count().filter(~own.selected) / func.count()).select_from(client_rounds)
+    query = query.join(clients, (clients.c.run_id == own.run_id) & (clients.c.client == own.client))
+    query = query.join(rounds, (rounds.c.run_id == own.run_id) & (rounds.c.round == own.round))
+    query = query.where(own.run_id.in_(run_ids), ~own.attacking, rounds.c.fpr.is_not(None))
+    return {name: float(share) for name, share in connection.execute(query.group_by(clients.c.name))}

@@ -7,9 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
+from fldash.attacks.table_trigger import table_trigger
 from fldash.data import Dataset
 from fldash.defenses.geometry import beside, ratio, row_norms
-from fldash.errors import Problem
+from fldash.errors import InputError, Problem
 from fldash.training import Job, Steering
 
 Patch = tuple[slice, slice]
@@ -19,7 +20,8 @@ BARS: list[Patch] = [(slice(row, row + 1), slice(column, column + 3)) for row in
 class Backdoor(Attack):
     """Put a small sticker on some training pictures and label them all as one class.
 
-    The model keeps its usual accuracy, yet gives that class to anything with the sticker.
+    The model keeps its usual accuracy, yet gives that class to anything with the sticker. In a table, the sticker is
+    one value in one column.
     """
 
     name = "backdoor"
@@ -35,11 +37,26 @@ class Backdoor(Attack):
         "square", title="Sticker", description="In the top left corner: a square, or MUD-HoG's four short bars."
     )
     size: int = Field(4, ge=1, title="Size of the square", description="Its side, in pixels.")
+    column: str | None = Field(
+        None,
+        coerce_numbers_to_str=True,
+        title="Column",
+        description="In a table: the column to set. Left out: the one with the most values.",
+    )
+    value: str | float | None = Field(
+        None, title="Value", description="Left out: five deviations above the mean, or the rarest category."
+    )
 
     def problems(self, data: Dataset) -> list[Problem]:
-        if not data.is_image:
-            return [Problem("name", "A sticker needs images, and this data is a table. Use label_flip instead.")]
         found = class_problems("target", [self.target], data)
+        if not data.is_image:
+            try:
+                table_trigger(data, self.column, self.value)
+            except InputError as error:
+                found += error.problems
+            return found
+        if self.column is not None or self.value is not None:
+            found.append(Problem("column", "A column and a value are for tables, and this data is images."))
         side = min(data.shape[1:])
         if (self.size if self.trigger == "square" else 7) > side:
             found.append(Problem("size", f"The sticker does not fit: these images are {side} pixels wide."))
@@ -55,6 +72,10 @@ class Backdoor(Attack):
 
     def stamp(self, x: np.ndarray, data: Dataset, patches: list[Patch] | None = None) -> np.ndarray:
         stamped = x.copy()
+        if not data.is_image:
+            features, values = table_trigger(data, self.column, self.value)
+            stamped[:, features] = values
+            return stamped
         for rows, columns in patches or self.patches():
             stamped[..., rows, columns] = data.peak
         return stamped
@@ -117,6 +138,11 @@ class DistributedBackdoor(Backdoor):
 
     size: int = Field(4, ge=2, title="Size of the square", description="Its side, in pixels.")
     boost: float = Field(1.0, gt=0, le=MAX_FACTOR, title="Boost", description="Enlarges the update.")
+
+    def problems(self, data: Dataset) -> list[Problem]:
+        if not data.is_image:
+            return [Problem("name", "One value in a table cannot be split in four. Use backdoor instead.")]
+        return super().problems(data)
 
     def trained_patches(self, rank: int) -> list[Patch]:
         return [self.patches()[rank % 4]]

@@ -1,6 +1,6 @@
 """The base of every attack: a schedule, and three hooks that poison data, steer training and forge the message."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -102,9 +102,24 @@ class Attack(Method):
     """The verdict that a defense which tells types apart should reach."""
 
     clients: int = Field(1, ge=1, le=limits.CLIENTS, title="Clients", description="How many of the total do this.")
+    sites: list[str] | None = Field(
+        None, min_length=1, title="Sites", description="With the split by site: who does this. Left out: drawn by lot."
+    )
     start: int = Field(1, ge=1, le=limits.ROUNDS, title="First round", description="Rounds count from 1.")
     end: int | None = Field(None, ge=1, le=limits.ROUNDS, title="Last round", description="Left out: to the end.")
     period: int = Field(1, ge=1, le=limits.ROUNDS, title="Every nth round", description="1 is every round.")
+
+    @classmethod
+    def _build(cls, values: Any, handler: Any) -> Any:
+        if isinstance(values, Mapping) and isinstance(sites := values.get("sites"), list) and sites:
+            values = {"clients": len(sites), **values}
+        return super()._build(values, handler)
+
+    @model_validator(mode="after")
+    def _one_client_a_site(self) -> Self:
+        if self.sites and len(self.sites) != self.clients:
+            raise InputError(Problem("clients", f"The sites named make it {len(self.sites)}. Leave this out."))
+        return self
 
     @model_validator(mode="after")
     def _ends_after_start(self) -> Self:

@@ -10,6 +10,18 @@ from fldash.charts.standings import MEASURES, Standings
 from fldash.charts.style import KEPT, ROLE_COLORS, SERIES, Chart, scale_to, text
 
 HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
+RANKING = (
+    f"{HARM}. On tables, accuracy is balanced: each class counts the same. ± is the deviation over seeds, but in the "
+    "last column a 95% interval of the paired difference."
+)
+LEFT_OUT = (
+    "The share of rounds in which a site was honest and its update got no weight. A site that is mostly left out gives "
+    "its data for nothing. – means that the rule judges no site as a whole."
+)
+SECURE_AGGREGATION = (
+    "These defenses need each client's own update, which ordinary secure aggregation hides. Only a plain average works "
+    "on the sum alone."
+)
 FULL_COLOR_HARM = 0.3
 
 
@@ -17,7 +29,7 @@ def _wrapped(label: str, width: int) -> str:
     return "<br>".join(map(text, textwrap.wrap(label, width)))
 
 
-def heatmap(standings: Standings, measure: str) -> Chart:
+def heatmap(standings: Standings, measure: str, *, clickable: bool = True) -> Chart:
     means, texts = standings.means(measure), standings.texts(measure)
     roomy = len(means.columns) <= 7
     shown = [
@@ -58,7 +70,7 @@ def heatmap(standings: Standings, measure: str) -> Chart:
     subtitle = HARM if measure == "harm" else MEASURES[measure]
     return Chart(
         "Each defense against each attack",
-        f"{subtitle}. Click a cell for its seeds.",
+        f"{subtitle}." + " Click a cell for its seeds." * clickable,
         [trace],
         layout,
         60 + 36 * len(means),

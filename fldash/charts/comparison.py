@@ -11,6 +11,7 @@ from fldash import words
 from fldash.charts import curves
 from fldash.charts.history import History, thinned
 from fldash.charts.style import SERIES, Chart, Trace, round_axis, tint
+from storage import Run
 
 NOT_SETTINGS = ("name", "notes", "seed", "device")
 OUTCOMES = ("accuracy", "attack_success", "optimality_gap", "tpr", "fpr")
@@ -30,7 +31,7 @@ class Group:
     def seeds(self) -> list[History]:
         """One run for each seed, the most advanced: a repeat is no further evidence."""
         by_progress = sorted(self.histories, key=lambda one: one.last_round)
-        return list({one.run.experiment["seed"]: one for one in by_progress}.values())
+        return list({one.run.experiment.get("seed"): one for one in by_progress}.values())
 
     def finals(self, metric: str) -> list[float]:
         runs = [one.run for one in self.seeds if one.run.status == "finished"]
@@ -41,7 +42,9 @@ def grouped(histories: Sequence[History]) -> list[Group]:
     found: dict[str, list[History]] = {}
     for history in histories:
         settings = {key: value for key, value in history.run.experiment.items() if key not in NOT_SETTINGS}
-        found.setdefault(json.dumps(settings, sort_keys=True), []).append(history)
+        # Real federations with equal settings may differ in everything else.
+        key = str(history.run.id) if history.run.is_recorded else json.dumps(settings, sort_keys=True)
+        found.setdefault(key, []).append(history)
     return [Group(chr(65 + index) if index < 26 else str(index + 1), one) for index, one in enumerate(found.values())]
 
 
@@ -72,6 +75,8 @@ def curve(groups: Sequence[Group], metric: str) -> Chart | None:
         "margin": {"r": 25},
     }
     title, subtitle = curves.HEADINGS[metric]
+    if any(one.run.is_recorded and one.has(metric) for group in groups for one in group.histories):
+        subtitle = f"{words.METRICS[metric]} as each run measured it, perhaps on different samples"
     return Chart(title, subtitle + ". Band: lowest to highest seed" * bool(traces), traces + lines, layout, 280)
 
 
@@ -90,13 +95,20 @@ def outcomes(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
 
 
 def _seeds(group: Group) -> str:
+    if (run := group.histories[0].run).is_recorded:
+        return f"recorded, {run.status}"
     statuses = pd.Series([one.run.status for one in group.seeds]).value_counts()
     return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
 
+def _source(run: Run) -> str:
+    return f"{run.about['recorded_from']} federation (run {run.id})" if run.is_recorded else "Simulation"
+
+
 def differences(groups: Sequence[Group]) -> pd.DataFrame:
     """One row for each setting in which the groups differ."""
-    table = pd.DataFrame({group.letter: group.histories[0].run.about["settings"] for group in groups})
+    runs = {group.letter: group.histories[0].run for group in groups}
+    table = pd.DataFrame({letter: run.about["settings"] | {"Source": _source(run)} for letter, run in runs.items()})
     # A method's own settings differ only among the groups that use it; an attack that some lack is a difference.
     is_nested = table.index.str.contains(":")
     table = table[(table.nunique(axis=1) > 1) | (table.isna().any(axis=1) & ~is_nested)]

@@ -52,7 +52,7 @@ def value_axis(metric: str) -> dict[str, Any]:
 def attack_bands(run: Run) -> list[dict[str, Any]]:
     """Shading for the rounds in which an attack is active."""
     spans = []
-    for settings, attack in zip(run.experiment["attacks"], run.about["attacks"], strict=True):
+    for settings, attack in zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True):
         active = range(settings["start"], min(settings.get("end", math.inf), run.rounds_total) + 1, settings["period"])
         if active and attack["role"] == "attacker" and not run.experiment["attack_free"]:
             one_by_one = settings["period"] > 1 and len(active) <= MOST_BANDS
@@ -116,7 +116,10 @@ def curve(history: History, controls: dict[str, History], metric: str) -> Chart:
         line(one.metrics[metric], words.CONTROLS[kind], LINES[kind], value_format) for kind, one in controls.items()
     ]
     traces.append(line(history.metrics[metric], "This run", LINES["run"], value_format))
-    return _by_round(history.run, metric, traces, HEADINGS[metric])
+    title, subtitle = HEADINGS[metric]
+    if history.run.is_recorded:  # what its samples and its loss function are is not known
+        subtitle = f"{words.METRICS[metric]}, {words.EVALUATORS[history.run.about['evaluated_by']].lower()}"
+    return _by_round(history.run, metric, traces, (title, subtitle))
 
 
 def success_by_attack(history: History) -> Chart | None:
@@ -133,7 +136,7 @@ def success_by_attack(history: History) -> Chart | None:
 
 
 def headline(history: History, controls: dict[str, History]) -> dict[str, Chart]:
-    metrics = ("accuracy", "attack_success", *LOG_METRICS)
+    metrics = ("accuracy", "loss") if history.run.is_recorded else ("accuracy", "attack_success", *LOG_METRICS)
     return {metric: curve(history, controls, metric) for metric in metrics if history.has(metric)}
 
 

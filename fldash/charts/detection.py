@@ -7,12 +7,17 @@ from fldash import words
 from fldash.charts.history import History
 from fldash.charts.style import KEPT, LEFT_OUT, LINES, ROLE_COLORS, Chart, scale_to, text
 
+MOST_NODES = 8
+
 
 def verdict_table(history: History, round: int) -> pd.DataFrame | None:
     """How many clients of each true type got each verdict, if the defense tells types apart."""
     evidence = history.evidence(round=round)
     if evidence["verdict"].isna().all():
         return None
+    if history.run.is_recorded:
+        counted = evidence["verdict"].value_counts().rename(lambda code: words.VERDICTS.get(code, code))
+        return counted.rename_axis("Verdict").reset_index(name="Nodes")
     types = [attack["family"] for attack in history.run.about["attacks"]]
     counts = pd.crosstab(evidence["group"], evidence["verdict"])
     shown = [code for code in words.VERDICTS if code != "invalid" or code in counts]
@@ -24,8 +29,23 @@ def verdict_table(history: History, round: int) -> pd.DataFrame | None:
     return table.rename_axis(index="Really", columns=None).reset_index()
 
 
+def by_node(history: History) -> list[Chart]:
+    """With no truth to group by: the nodes that were left out most often."""
+    if not (left_out := history.left_out_by_client()):
+        return []
+    shares = pd.Series(left_out).reindex(history.roster.index).dropna().nlargest(MOST_NODES)
+    names = history.roster.loc[shares.index, "name"]
+    trace = {"type": "bar", "orientation": "h", "x": shares.tolist(), "y": names.map(text).tolist()}
+    trace |= {"marker": {"color": LEFT_OUT}, "texttemplate": "%{x:.0%}", "textposition": "outside", "hoverinfo": "none"}
+    layout = {"xaxis": {"range": [0, 1.2], "visible": False}, "yaxis": {"autorange": "reversed", "dtick": 1}}
+    subtitle = "Share of its rounds. That alone proves no attack"
+    return [Chart("Who was left out most?", subtitle, [trace], layout, height=235)]
+
+
 def by_group(history: History) -> list[Chart]:
     """For each kind of client: how often it was left out, and how much say it had."""
+    if history.run.is_recorded:
+        return by_node(history)
     groups = history.group_totals()
     if groups.empty:
         return []

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fldash import words
 from fldash.charts.history import History, thinned
 from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, round_axis, text, tint
 
 MOST_ROUNDS = 150
 MOST_ROWS = 120
+MOST_NAMES = 16
 GRAY = tint(LEFT_OUT, 0.45)
 
 
@@ -65,8 +67,18 @@ def _frame(rows: Rows, first: float, last: float) -> dict[str, Any]:
     }
 
 
+def _named_frame(rows: Rows, names: list[str], first: float, last: float) -> dict[str, Any]:
+    """The axes where no roles are known: rows are labeled by name, as many as fit."""
+    ticks = list(range(0, len(rows.members), -(-len(rows.members) // MOST_NAMES)))
+    y_axis = {"type": "category", "range": [len(rows.members) - 0.5, -0.5], "showgrid": False, "tickvals": ticks}
+    y_axis["ticktext"] = [text(words.short_name(names[rows.members[row][0]])) for row in ticks]
+    return {"xaxis": round_axis(first, last), "yaxis": y_axis, "margin": {"b": 80}}
+
+
 def heatmaps(history: History, span: tuple[int, int] | None = None) -> dict[str, Chart]:
     """Weight, clip factor and cluster, for the rounds in `span` or all so far."""
+    if history.roster.empty:
+        return {}
     recorded = history.metrics.loc[slice(*span) if span else slice(None)].index
     shown = thinned(recorded, MOST_ROUNDS)
     rows, grids = rows_of(history.roster), history.grids(shown)
@@ -74,7 +86,9 @@ def heatmaps(history: History, span: tuple[int, int] | None = None) -> dict[str,
     are_shares = any(one["weights_are_shares"] for one in facts)
     weights = grids["weight"] / np.array([1 if are_shares else one["total_weight"] or 1 for one in facts])
     half_step = (shown[1] - shown[0]) / 2 if len(shown) > 1 else 0.5
-    layout = _frame(rows, shown[0] - half_step, (span[1] if span else history.run.rounds_total) + half_step)
+    ends = shown[0] - half_step, (span[1] if span else history.run.rounds_total) + half_step
+    is_named = history.run.is_recorded
+    layout = _named_frame(rows, history.roster["name"].tolist(), *ends) if is_named else _frame(rows, *ends)
     sampled = f" {len(shown)} of {len(recorded):,} rounds shown." if len(shown) < len(recorded) else ""
 
     def heatmap(title: str, subtitle: str, values: np.ndarray, hover: str, bar: dict[str, Any], **style: Any) -> Chart:

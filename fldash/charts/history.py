@@ -42,6 +42,8 @@ class History:
         with self.library.database.read() as connection:
             new = pd.DataFrame(rounds.metrics(connection, run.id, after=self.last_round))
         new = new.astype(dict.fromkeys(METRICS, float) | {"round": int}).set_index("round")
+        if len(new) and run.is_recorded:
+            vars(self).pop("roster", None)  # a node may join in any round
         if len(new) or not len(self.metrics):
             self.metrics = pd.concat([self.metrics, new]) if len(self.metrics) else new
 
@@ -53,6 +55,11 @@ class History:
         series = self.metrics[metric].loc[:round]
         return None if series.empty or pd.isna(series.iloc[-1]) else float(series.iloc[-1])
 
+    def latest(self, metric: str) -> tuple[int, float] | None:
+        """The last round that has a value, and that value. A real federation need not evaluate every round."""
+        series = self.metrics[metric].dropna()
+        return (int(series.index[-1]), float(series.iloc[-1])) if len(series) else None
+
     def facts(self, round: int) -> dict[str, Any]:
         """What the defense reported of a round as a whole."""
         return self.metrics.at[round, "evidence"]
@@ -63,7 +70,8 @@ class History:
         with self.library.database.read() as connection:
             roster = pd.DataFrame(rounds.roster(connection, self.run.id)).set_index("client")
         roster["attack"] = roster["attack"].astype(float).fillna(-1).astype(int)
-        roster["group"] = np.array([*attack_names(self.run), words.ROLES["honest"]])[roster["attack"]]
+        others = "Nodes" if self.run.is_recorded else words.ROLES["honest"]
+        roster["group"] = np.array([*attack_names(self.run), others])[roster["attack"]]
         return roster
 
     def evidence(self, *, round: int | None = None, client: int | None = None) -> pd.DataFrame:
@@ -75,6 +83,7 @@ class History:
 
     def grids(self, wanted: Sequence[int]) -> dict[str, np.ndarray]:
         """[clients, rounds] for each of `GRID_COLUMNS`; NaN where a client took no part."""
+        self._grids = {round: grid for round, grid in self._grids.items() if len(grid) == len(self.roster)}
         if missing := [round for round in wanted if round not in self._grids]:
             with self.library.database.read() as connection:
                 read = rounds.evidence(
@@ -114,9 +123,15 @@ class History:
         rows = rows[rows["attacking"].eq(True) | ~rows["attack"].isin(attackers)]
         return rows.groupby("attack")[["updates", "judged", "left_out", "say"]].sum()
 
+    def left_out_share(self) -> float | None:
+        """Of all updates, in the rounds in which the defense judged clients."""
+        totals = self.group_totals()
+        judged = totals["judged"].sum() if len(totals) else 0
+        return float(totals["left_out"].sum() / judged) if judged else None
+
     def left_out_by_client(self) -> dict[int, float] | None:
         """The share of its rounds in which each client was left out, if the defense judges clients."""
-        if self.value("pooled_fpr") is None:
+        if self.value("pooled_fpr") is None and not (self.run.is_recorded and self.left_out_share() is not None):
             return None
         with self.library.database.read() as connection:
             return rounds.left_out_by_client(connection, self.run.id)

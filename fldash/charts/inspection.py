@@ -32,8 +32,9 @@ def funnel(history: History, round: int) -> tuple[list[str], list[str]]:
 
 def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: dict[str, str]) -> list[Trace]:
     hover = [
-        f"{text(name)}, really {text(group.lower())}<br>{text(words.capital(words.reason(reason)))}"
-        for name, group, reason in zip(evidence["name"], evidence["group"], evidence["reason"], strict=True)
+        text(name if role == words.UNKNOWN_ROLE else f"{name}, really {group.lower()}")
+        + f"<br>{text(words.capital(words.reason(reason)))}"
+        for name, role, group, reason in evidence[["name", "role", "group", "reason"]].itertuples(index=False)
     ]
     marker = {
         "color": colors.map(legend).tolist(),

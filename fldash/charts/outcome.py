@@ -1,5 +1,6 @@
 """A run's result in words, always against its controls."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -30,7 +31,7 @@ class Tile:
 
 def has_attackers(history: History) -> bool:
     run = history.run
-    pairs = zip(run.experiment["attacks"], run.about["attacks"], strict=True)
+    pairs = zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True)
     active = any(attack["role"] == "attacker" and settings["start"] <= run.rounds_total for settings, attack in pairs)
     return active and not run.experiment["attack_free"]
 
@@ -64,7 +65,52 @@ def _control_value(control: History, metric: str, round: int) -> str:
     return (words.number if metric == "optimality_gap" else percent)(control.value(metric, round)) + behind
 
 
+def _recorded_tiles(history: History) -> list[Tile]:
+    """Only what a server can know."""
+
+    def score(metric: str, show: Callable[[float], str]) -> Tile:
+        title, source = words.METRICS[metric], words.EVALUATORS[history.run.about["evaluated_by"]]
+        help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the nodes' evaluations."
+        if not (latest := history.latest(metric)):
+            return Tile(title, words.MISSING, "Not reported", help)
+        return Tile(title, show(latest[1]), source + f", in round {latest[0]}" * (latest[0] < history.last_round), help)
+
+    replies, share = history.evidence(round=history.last_round), history.left_out_share()
+    invalid = int((replies["reason"] == "invalid").sum())
+    return [
+        score("accuracy", percent),
+        score("loss", words.number),
+        Tile(
+            f"Replies in round {history.last_round:,}",
+            f"{len(replies):,}",
+            f"{invalid:,} unusable · {words.plural(len(history.roster), 'node')} seen in all",
+            "A reply is unusable if it is an error, is malformed, or holds values that are not finite.",
+        ),
+        Tile(
+            "Updates left out",
+            percent(share),
+            "No node has been judged as a whole" if share is None else "Over all rounds that judged nodes",
+            "The share of updates that got no weight. Some rules leave out many honest ones by design.",
+        ),
+    ]
+
+
+def _recorded_outcome(history: History) -> Outcome:
+    """Never good or bad: that would take the truth, and controls."""
+    last, share, parts = history.last_round, history.left_out_share(), []
+    if latest := history.latest("accuracy"):
+        parts.append(f"accuracy is {percent(latest[1])}" + f" (as of round {latest[0]})" * (latest[0] < last))
+    if share is not None:
+        parts.append(f"{percent(share)} of the updates were left out")
+    after = f"After {words.plural(last, 'round')}"
+    told = f"{after}, {' and '.join(parts)}." if parts else f"{after}, no accuracy has been reported."
+    return Outcome("neutral", f"{told} This is a real federation, so whether anyone attacks is not known.")
+
+
 def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
+    if history.run.is_recorded:
+        return _recorded_tiles(history)
+
     def against(metric: str) -> str:
         values = (
             f"{words.CONTROLS[kind]} {_control_value(one, metric, history.last_round)}"
@@ -149,6 +195,8 @@ def outcome(history: History, controls: dict[str, History]) -> Outcome:
         return Outcome("bad", f"The run diverged in round {run.rounds_done}. {run.error}")
     if not history.last_round:
         return Outcome("neutral", "No round has been recorded yet.")
+    if run.is_recorded:
+        return _recorded_outcome(history)
     if run.status != "finished":
         return Outcome("neutral", f"After {words.plural(history.last_round, 'round')}, {figures}.")
     if not has_attackers(history):

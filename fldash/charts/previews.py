@@ -22,11 +22,12 @@ def picture(raw: np.ndarray, peak: float, side: int = 168) -> Image.Image:
     return ImageOps.expand(enlarged.convert("RGB"), zoom + 1, fill="#5b6270")
 
 
-def class_mix(counts: np.ndarray, class_names: Sequence[str], clients: int) -> Chart:
+def class_mix(counts: np.ndarray, class_names: Sequence[str], clients: int, sites: Sequence[str] = ()) -> Chart:
     """`counts` is [clients, classes], for the first clients."""
     trace = {
         "type": "heatmap",
         "z": counts.T.tolist(),
+        "x": [text(site) for site in sites[: len(counts)]] or list(range(len(counts))),
         "y": [text(name) for name in class_names],
         "colorscale": scale_to(KEPT),
         "zmin": 0,
@@ -34,11 +35,11 @@ def class_mix(counts: np.ndarray, class_names: Sequence[str], clients: int) -> C
         "showscale": False,
         "xgap": 1 if len(counts) <= 60 else 0,
         "ygap": 1,
-        "hovertemplate": "Client %{x}: %{z} samples of %{y}<extra></extra>",
+        "hovertemplate": "Client " * (not sites) + "%{x}: %{z} samples of %{y}<extra></extra>",
     }
     first = f"; the first {len(counts)} clients" if len(counts) < clients else ""
     layout = {
-        "xaxis": {"title": {"text": "Client"}, "showgrid": False},
+        "xaxis": {"showgrid": False} | ({"type": "category"} if sites else {"title": {"text": "Client"}}),
         "yaxis": {"type": "category", "autorange": "reversed", "showgrid": False, "dtick": 1},
     }
     return Chart("Who holds what", f"Stronger color: more samples of that class{first}", [trace], layout, height=215)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import tomli_w
 
+from fldash.charts import arena
 from fldash.charts.standings import MEASURES, Standings
 from fldash.charts.style import SERIES
 from fldash.runs.export import csv_bytes
@@ -50,7 +51,24 @@ def latex(table: pd.DataFrame) -> str:
 
 def tables(standings: Standings) -> dict[str, pd.DataFrame]:
     found = {"ranking": standings.ranking()} | {measure: standings.table(measure) for measure in MEASURES}
-    return {name: table for name, table in (found | {"problems": standings.problems()}).items() if not table.empty}
+    found |= {"honest_left_out": standings.honest_left_out(), "problems": standings.problems()}
+    return {name: table for name, table in found.items() if not table.empty}
+
+
+def report(standings: Standings) -> bytes:
+    """One HTML file that opens offline."""
+    from fldash.charts.report import page
+
+    definition = standings.sweep.definition
+    return page(
+        "sweep_report.html",
+        title=standings.sweep.name,
+        standings=standings,
+        notes=definition.get("notes", ""),
+        tables=tables(standings),
+        arena=arena,
+        toml=tomli_w.dumps(definition),
+    ).encode()
 
 
 def _draw_heatmap(standings: Standings, figure: Any) -> None:
@@ -103,6 +121,7 @@ def files(standings: Standings) -> dict[str, Callable[[], bytes]]:
         return "\n".join(parts).encode()
 
     found: dict[str, Callable[[], bytes]] = {
+        "report.html": partial(report, standings),
         "runs.csv": lambda: csv_bytes(standings.runs.drop(columns="curve")),
         "tables.md": partial(document, markdown, "##"),
         "tables.tex": partial(document, latex, "%"),

@@ -54,9 +54,10 @@ def _section(library: Library, history: History) -> dict[str, Any]:
         "summary": words.describe(run.experiment, run.about),
         "outcome": outcome.outcome(history, controls),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
-        "attacks": list(zip(run.experiment["attacks"], run.about["attacks"], strict=True)),
+        "attacks": list(zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True)),
         "toml": tomli_w.dumps(run.experiment),
         "last": last,
+        "no_truth": words.NO_TRUTH,
     }
     if not last:
         return section

@@ -1,6 +1,7 @@
 """A sweep's results as tables.
 
 A run's harm is the larger of its accuracy loss and its excess attack success against its own attack-free control.
+On tables the loss is in balanced accuracy, since plain accuracy hides a model that gives up on a rare class.
 """
 
 import math
@@ -16,24 +17,31 @@ from storage import Run
 NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "harm")
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
+SERIOUS_HARM = 0.1
+MOST_SITES = 200
 
 
 def _harm(run: Run, control: Run | None) -> float | None:
     if not control or control.status != "finished" or run.status not in ("finished", "diverged"):
         return None
-    lost = (control.final["accuracy"] or 0) - (run.final.get("accuracy") or 0)  # a diverged model gets nothing right
+    key = "accuracy" if control.final.get("balanced_accuracy") is None else "balanced_accuracy"
+    lost = (control.final[key] or 0) - (run.final.get(key) or 0)  # a diverged model gets nothing right
     own, clean = run.final.get("attack_success"), control.final.get("attack_success")
     return lost if own is None or clean is None else max(lost, own - clean)
 
 
-def separation(differences: pd.Series) -> str:
-    """What paired seeds say of a difference: a 95% interval by Student's t."""
+def separation(differences: pd.Series, test_rows: float = math.inf) -> str:
+    """What paired seeds say of a difference: a 95% interval by Student's t.
+
+    All seeds share one test set, so it is widened by the chance in how many rows the two answer differently.
+    """
     from scipy.stats import t
 
     if len(differences) < 2:
         return "One seed cannot separate them" if len(differences) else words.MISSING
-    margin = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
-    verdict = "worse" if differences.mean() > margin else "the seeds cannot separate them"
+    of_seeds = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
+    margin = math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows))
+    verdict = "worse" if differences.mean() > margin else "the evidence cannot separate them"
     return f"{words.points(differences.mean())} ± {100 * margin:.1f}: {verdict}"
 
 
@@ -96,15 +104,56 @@ class Standings:
         worst = pd.DataFrame({"scenario": harm.idxmax(), "harm": harm.max(), "missing": harm.isna().sum()})
         return worst.sort_values(["missing", "harm"], kind="stable")
 
-    def ranking(self) -> pd.DataFrame:
+    @cached_property
+    def _worst_by_seed(self) -> dict[str, pd.Series]:
         by_seed = self.runs.set_index(["defense", "scenario", "seed"])["harm"].sort_index()
-        seeds = {defense: by_seed[defense, scenario].dropna() for defense, scenario in self.worst["scenario"].items()}
-        quiet, rows = (
-            self.runs[self.runs["attacker_share"] == 0].groupby("defense")[["harm", "honest_left_out"]].mean(),
-            [],
+        return {defense: by_seed[defense, scenario].dropna() for defense, scenario in self.worst["scenario"].items()}
+
+    @property
+    def test_rows(self) -> int:
+        return min((run.about["test_samples"] for run in self.sweep.runs.values()), default=1)
+
+    def _against_first(self, defense: str) -> str:
+        if missing := self.worst.at[defense, "missing"]:
+            return f"No result in {words.plural(missing, 'scenario')}"
+        first, seeds = self.worst.index[0], self._worst_by_seed
+        return (
+            words.MISSING if defense == first else separation((seeds[defense] - seeds[first]).dropna(), self.test_rows)
         )
-        for place, (defense, worst) in enumerate(self.worst.iterrows()):
-            gap = (seeds[defense] - seeds[self.worst.index[0]]).dropna()
+
+    def conclusion(self) -> list[str]:
+        """The answer, in sentences."""
+        if self.worst.empty:
+            return []
+        (first, *others), best = self.worst.index, self.worst.iloc[0]
+        is_partial = self.sweep.is_active or self.sweep.can_resume
+        figures = f"{words.percent(best['harm'])} harm, against {best['scenario']}"
+        found = [f"{'So far, ' * is_partial}{first} has the best worst case: {figures}."]
+        if is_partial:
+            return found
+        if close := [defense for defense in others if "cannot separate" in self._against_first(defense)]:
+            found.append(f"The evidence cannot separate it from: {', '.join(close)}.")
+        if best["harm"] > SERIOUS_HARM:
+            found.append("That harm is serious: none of these defenses stops every attack here.")
+        return found
+
+    def honest_left_out(self) -> pd.DataFrame:
+        """[defenses, sites], if the clients are sites and all runs have ended."""
+        one = next(iter(self.sweep.runs.values()), None)
+        if not one or self.sweep.is_active or one.experiment["data"]["partition"]["name"] != "site":
+            return pd.DataFrame()
+        sites, rows = one.about["sites"][:MOST_SITES], []
+        for defense in self.worst.index:
+            shares = self.sweep.honest_left_out(
+                self.runs.loc[self.runs["defense"] == defense, "run_id"].dropna().tolist()
+            )
+            rows.append([defense, *(words.percent(shares.get(site)) for site in sites)])
+        return pd.DataFrame(rows, columns=["Defense" + " " * ("Defense" in sites), *sites])
+
+    def ranking(self) -> pd.DataFrame:
+        quiet = self.runs[self.runs["attacker_share"] == 0].groupby("defense")[["harm", "honest_left_out"]].mean()
+        seeds, rows = self._worst_by_seed, []
+        for defense, worst in self.worst.iterrows():
             rows.append(
                 {
                     "Defense": defense,
@@ -112,11 +161,7 @@ class Standings:
                     "Against": worst["scenario"],
                     "Cost with no attack": words.percent(quiet["harm"].get(defense)),
                     "Honest left out then": words.percent(quiet["honest_left_out"].get(defense)),
-                    "Compared with the first": f"No result in {words.plural(worst['missing'], 'scenario')}"
-                    if worst["missing"]
-                    else separation(gap)
-                    if place
-                    else words.MISSING,
+                    "Compared with the first": self._against_first(defense),
                 }
             )
         return pd.DataFrame(rows)

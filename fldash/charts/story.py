@@ -46,6 +46,9 @@ def round_sentence(history: History, client: int, round: int) -> str:
 
 def _truth(history: History, client: int) -> str:
     own, attacks = history.roster.loc[client], history.run.about["attacks"]
+    if history.run.is_recorded:
+        claims = f"It claims {words.plural(own['samples'], 'sample')}. " if own["samples"] else ""
+        return claims + words.NO_TRUTH
     holds = f"It holds {words.plural(own['samples'], 'sample')}."
     if own["attack"] < 0:
         return f"Really honest. {holds}"
@@ -89,9 +92,10 @@ def story(history: History, client: int, round: int) -> Story:
 
     classes = {"type": "bar", "x": [text(name) for name in history.run.about["classes"]], "y": own["class_counts"]}
     classes |= {"marker": {"color": ROLE_COLORS[own["role"]]}, "hovertemplate": "%{y} samples of %{x}<extra></extra>"}
+    data = Chart("Its data", "Samples by true class", [classes], {"xaxis": {"type": "category"}})
     say = "Share of coordinates" if are_shares else "Share of the weight"
     charts: dict[str, Chart | None] = {
-        "data": Chart("Its data", "Samples by true class", [classes], {"xaxis": {"type": "category"}}),
+        "data": None if history.run.is_recorded else data,
         "weight": by_round("Its say", say, shares, ".1%"),
         "norm": by_round("How hard it pushed", "The length of its update", shown["update_norm"], ".3~g"),
     }

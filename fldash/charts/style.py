@@ -15,8 +15,8 @@ from plotly.io.json import to_json_plotly
 Trace = dict[str, Any]
 
 # What is true of a client.
-ROLE_COLORS = {"honest": "#2b8cd6", "unreliable": "#e69f00", "attacker": "#d55e00"}
-ROLE_SYMBOLS = {"honest": "circle", "unreliable": "diamond", "attacker": "x"}
+ROLE_COLORS = {"honest": "#2b8cd6", "unreliable": "#e69f00", "attacker": "#d55e00", "unknown": "#7d8aa5"}
+ROLE_SYMBOLS = {"honest": "circle", "unreliable": "diamond", "attacker": "x", "unknown": "circle"}
 # What the defense did with it.
 KEPT, TURNED_DOWN, LEFT_OUT = "#009e73", "#9a6fd0", "#8a8f98"
 DECISIONS = {"Kept": KEPT, "Turned down": TURNED_DOWN, "Left out": LEFT_OUT}

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fldash.cli import catalog, dashboard, manage, run, share, sweep
+from fldash.cli import catalog, dashboard, data, manage, run, share, sweep
 from fldash.cli.output import errors
 from fldash.errors import InputError
 from storage import StorageError
@@ -31,6 +31,7 @@ for command in (
     catalog.check,
 ):
     app.command()(command)
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

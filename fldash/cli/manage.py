@@ -53,6 +53,8 @@ def delete(run_id: RunId, as_json: AsJson = False) -> None:
     library = open_library()
     run = library.get(run_id)
     library.delete(run_id)
+    if run.is_recorded and run.is_active:
+        errors.print("Note: the Flower federation goes on, unrecorded.")
     if as_json:
         print_json(summary(run))
     else:

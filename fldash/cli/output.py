@@ -50,3 +50,5 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
             table.add_row(title, *(show(one.final.get(key)) for one in compared.values()))
     if table.rows:
         out.print(table)
+        if run.is_recorded:
+            out.print(f"{words.EVALUATORS[run.about['evaluated_by']]}.")

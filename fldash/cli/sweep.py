@@ -4,11 +4,12 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich import box
 from rich.progress import MofNCompleteColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 from fldash import limits, words
 from fldash.cli.output import AsJson, errors, print_json, printable, progress_bar
@@ -18,6 +19,9 @@ from fldash.cli.share import Force
 from fldash.errors import InputError
 from fldash.presets import preset_names, preset_path
 from fldash.runs import Library, open_library, pool, sweeps
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def sweep(
@@ -41,15 +45,29 @@ def sweep(
         raise InputError("Give either a sweep file or --preset NAME, as in: fldash sweep --preset small_arena")
     if workers:
         os.environ["FLDASH_WORKERS"] = str(workers)
-    library = open_library()
 
     from fldash.experiment import read_file, with_changes
+
+    values = with_changes(read_file(file or preset_path(str(preset))), dict(map(read_setting, settings or [])))
+    run_sweep(
+        values, scheduler=scheduler, out=out, force=force, estimate=estimate, background=background, as_json=as_json
+    )
+
+
+def run_sweep(
+    values: dict[str, Any],
+    *,
+    out: Path | None,
+    force: bool,
+    as_json: bool,
+    scheduler: str | None = None,
+    estimate: bool = False,
+    background: bool = False,
+) -> None:
     from fldash.runs import cluster, sweep_launch
     from fldash.sweep import Sweep
 
-    grid = Sweep.parse(
-        with_changes(read_file(file or preset_path(str(preset))), dict(map(read_setting, settings or [])))
-    )
+    library, grid = open_library(), Sweep.parse(values)
     cores = pool.capacity()
     if scheduler:
         with cluster.connect(scheduler) as client:
@@ -91,6 +109,14 @@ def _wait(library: Library, sweep_id: int) -> bool:
             time.sleep(0.3 + len(stored.runs) / 200)
 
 
+def print_table(cells: "pd.DataFrame", title: str | None = None) -> None:
+    columns = [Column(printable(name), overflow="fold") for name in cells.columns]
+    table = Table(*columns, title=title, title_justify="left", box=box.HORIZONTALS, pad_edge=False)
+    for row in cells.to_numpy():
+        table.add_row(*map(printable, row))
+    console.print(table)
+
+
 def _show(stored: sweeps.StoredSweep, as_json: bool, folder: Path | None, force: bool) -> None:
     from fldash.charts import publication
     from fldash.charts.standings import Standings
@@ -108,11 +134,9 @@ def _show(stored: sweeps.StoredSweep, as_json: bool, folder: Path | None, force:
         console.print(
             "Sweep {id}: {computed} computed, {reused} reused, {failed} failed".format(**stored.counts), style="bold"
         )
-        for name in [name for name in ("ranking", "problems") if name in tables]:
-            shown = Table(*tables[name].columns, box=None, pad_edge=False)
-            for row in tables[name].to_numpy():
-                shown.add_row(*map(printable, row))
-            console.print(shown)
+        for name in [name for name in ("ranking", "honest_left_out", "problems") if name in tables]:
+            print_table(tables[name], name.replace("_", " ").capitalize())
+        console.print(*map(printable, standings.conclusion()), sep="\n")
         console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")
     if folder:
         write_files({name: make() for name, make in publication.files(standings).items()}, folder, force=force)

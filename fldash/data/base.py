@@ -1,10 +1,10 @@
 """A loaded data set, and the base of the methods that load one."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,16 @@ from fldash.data.partitions import Iid, Partition
 from fldash.errors import InputError, Problem
 from fldash.home import home
 from fldash.method import Method
+from fldash.tables.layout import Column
+
+
+class Sites(NamedTuple):
+    """Where the samples really come from."""
+
+    names: list[str]
+    train: np.ndarray
+    """For each training sample, its site's place in `names`."""
+    test: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +39,9 @@ class Dataset:
     peak: float = 1.0
     """The raw value of a pixel at full intensity."""
     standardize: bool = False
+    columns: list[Column] = field(default_factory=list)
+    """A table's columns, if they have names."""
+    sites: Sites | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,11 +55,15 @@ class Dataset:
     def is_image(self) -> bool:
         return len(self.shape) == 3
 
+    @property
+    def table_columns(self) -> list[Column]:
+        return self.columns or [Column(str(start), start) for start in range(self.shape[0])]
+
     @cached_property
     def digest(self) -> str:
-        """Changes whenever any sample or label does."""
-        digest = hashlib.sha256()
-        for array in (self.train_x, self.train_y, self.test_x, self.test_y):
+        """Changes whenever any sample, label, site or name does."""
+        digest = hashlib.sha256(repr([self.class_names, self.columns, self.sites and self.sites.names]).encode())
+        for array in (self.train_x, self.train_y, self.test_x, self.test_y, *(self.sites[1:] if self.sites else ())):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
@@ -57,6 +74,8 @@ class Dataset:
         shape = (-1, 1, 1) if self.is_image else (-1,)
         mean = torch.tensor([feature.mean(dtype=np.float64) for feature in features], dtype=torch.float32)
         spread = torch.tensor([feature.std(dtype=np.float64) or 1.0 for feature in features], dtype=torch.float32)
+        for column in self.columns:  # scaled, the 1 of a rare category would dwarf all else
+            spread[column.start + (column.categories is None) : column.features.stop] = 1
         return mean.view(shape), spread.view(shape)
 
     def inputs(self, raw: np.ndarray) -> torch.Tensor:
@@ -74,6 +93,7 @@ class DataSource(Method):
     license: ClassVar[str] = ""
     downloads: ClassVar[tuple[Download, ...]] = ()
     system_folder: ClassVar[Path | None] = None
+    site_names: ClassVar[tuple[str, ...]] = ()
 
     partition: SerializeAsAny[Partition] = Field(
         default_factory=Iid, title="Split", description="How the training samples are shared out among the clients."
@@ -88,6 +108,17 @@ class DataSource(Method):
         description="Clean training samples that no client gets. Left out: 100 (none below 1,000 training samples), "
         "or more if the defense needs them.",
     )
+
+    @classmethod
+    def registered(cls) -> dict[str, Any]:
+        from fldash.data.imported import sources
+
+        return {name: one for name, one in sources().items() if issubclass(one, cls)} | super().registered()
+
+    @property
+    def named_clients(self) -> tuple[str, ...]:
+        """The sites, if each is a client."""
+        return self.site_names if self.partition.by_site else ()
 
     @classmethod
     def read(cls, files: list[Path]) -> Dataset:
@@ -121,6 +152,8 @@ class DataSource(Method):
 def _read(source: type[DataSource], files: tuple[tuple[Path, int], ...], standardize: bool) -> Dataset:
     try:
         dataset = source.read([path for path, _ in files])
+    except InputError:
+        raise
     except (ValueError, OSError, EOFError) as error:
         if not files:
             raise

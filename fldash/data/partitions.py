@@ -1,5 +1,7 @@
 """Ways to share the training samples out among clients."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import Field
 
@@ -9,6 +11,8 @@ from fldash.method import Method
 class Partition(Method):
     kind = "partition"
     default_name = "iid"
+    by_site: ClassVar[bool] = False
+    """If so, `split` is given each sample's site in place of its label."""
 
     def samples_needed(self, clients: int) -> int:
         return clients
@@ -89,14 +93,28 @@ class Replicated(Partition):
         return [np.arange(len(labels))] * clients
 
 
+class Site(Partition):
+    """Each site of an imported data set is one client, with its own rows and its own name."""
+
+    name = "site"
+    title = "By site"
+    by_site = True
+
+    def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
+        return _owned(labels, clients)
+
+
 def _owners(count: int, proportions: np.ndarray) -> np.ndarray:
     """A client for each of `count` samples, in the given proportions."""
     return np.searchsorted(np.cumsum(proportions)[:-1], (np.arange(count) + 0.5) / count)
 
 
+def _owned(owner: np.ndarray, clients: int) -> list[np.ndarray]:
+    return np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner, minlength=clients))[:-1])
+
+
 def _shares(owner: np.ndarray, clients: int) -> list[np.ndarray]:
-    sizes = np.bincount(owner, minlength=clients)
-    shares = np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)[:-1])
+    sizes, shares = np.bincount(owner, minlength=clients), _owned(owner, clients)
     # Redrawing until nobody is empty may never end at a small alpha, so the richest gives one sample away.
     for empty in np.flatnonzero(sizes == 0):
         richest = int(sizes.argmax())

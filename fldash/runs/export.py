@@ -46,6 +46,7 @@ class StoredRun:
     """The final model as safetensors, once the run has finished."""
     _library: Library
     _rounds_done: int
+    _is_recorded: bool
 
     def _read(self, query: Callable[..., Any]) -> pd.DataFrame:
         with self._library.database.read() as connection:
@@ -82,7 +83,9 @@ def load_run(run_id: int) -> StoredRun:
     library, run_id = open_library(), int(run_id)
     run, model = library.get(run_id), library.model_path(run_id)
     path = model if run.status == "finished" and model.exists() else None
-    return StoredRun(run.id, run.name, run.status, run.experiment, run.controls, path, library, run.rounds_done)
+    return StoredRun(
+        run.id, run.name, run.status, run.experiment, run.controls, path, library, run.rounds_done, run.is_recorded
+    )
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
@@ -106,7 +109,8 @@ def files(run: StoredRun) -> dict[str, Callable[[], bytes]]:
         }
 
     found = {name: make for table in TABLES for name, make in table_files(table).items()}
-    found["experiment.toml"] = lambda: tomli_w.dumps(run.experiment).encode()
+    # A real federation's settings are no experiment that `fldash run` could repeat.
+    found["settings.toml" if run._is_recorded else "experiment.toml"] = lambda: tomli_w.dumps(run.experiment).encode()
     return found | ({"model.safetensors": run.model_path.read_bytes} if run.model_path else {})
 
 

@@ -23,7 +23,7 @@ from storage import Run, runs
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
 NOT_ENGINE = {"ui", "cli", "charts", "runs", "presets", "_app", "words.py", "estimate.py", "catalog.py"}
-NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py"}
+NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py", "recommend.py", "flower.py", "tables"}
 
 
 @cache
@@ -144,11 +144,11 @@ def _add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int
 
 
 def client_rows(plan: Plan) -> list[dict[str, Any]]:
-    attacks, data = plan.experiment.attacks, plan.data
+    attacks, data, names = plan.experiment.attacks, plan.data, plan.experiment.data.named_clients
     return [
         {
             "client": client,
-            "name": f"Client {client}",
+            "name": names[client] if names else f"Client {client}",
             "role": "honest" if number < 0 else attacks[number].role,
             "attack": None if number < 0 else number,
             "samples": len(shard),
@@ -185,6 +185,7 @@ def about(plan: Plan) -> dict[str, Any]:
         "settings": catalog.in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,
+        "sites": data.sites.names if data.sites else [],
         "test_samples": len(data.test_y),
         "parameters": plan.network.size,
     }

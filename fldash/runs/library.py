@@ -74,6 +74,8 @@ class Library:
     def stop(self, run_id: int) -> None:
         """Stop a run after its current round, and with it the controls that no other active run is waiting for."""
         run = self.get(run_id)
+        if run.is_recorded:
+            raise InputError(f"Run {run_id} only records a Flower federation. Stop that in Flower, with `flwr stop`.")
         with self.database.write() as connection:
             for one in [run_id, *_own_controls(connection, run, among_active=True)]:
                 runs.request_stop(connection, one)
@@ -81,6 +83,11 @@ class Library:
     def resume(self, run_id: int, owner: str | None = None) -> Run:
         """Queue a run and its unfinished controls again. With an `owner`, claim the run in the same step."""
         run = self.get(run_id)
+        if run.is_recorded:
+            raise InputError(
+                f"Run {run_id} only records a Flower federation, so it cannot be resumed here. "
+                "Start the app again in Flower, which records a new run."
+            )
         with self.database.write() as connection:
             resumed = runs.requeue(connection, run_id)
             claimed = runs.claim(connection, owner, run_id) if owner else None

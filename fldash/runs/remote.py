@@ -15,9 +15,10 @@ from distributed import Event, Queue, get_client
 from threadpoolctl import threadpool_limits
 
 from fldash import plugins
-from fldash.data import Dataset
+from fldash.data import Dataset, imported
 from fldash.errors import InputError
 from fldash.experiment import Experiment
+from fldash.method import REGISTRY
 from fldash.preflight import preflight
 from fldash.runs import rows, runner
 from fldash.runs.launch import versions
@@ -56,7 +57,11 @@ def compute(job: Job, data: Dataset) -> dict[str, Any]:
 
 
 def _play(job: Job, data: Dataset) -> dict[str, Any]:
-    plan = preflight(Experiment.parse(job.experiment), data)
+    values = job.experiment
+    if (name := values["data"]["name"]) not in REGISTRY["data"]:  # imported, and on no disk here
+        source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.is_image)
+        values = values | {"data": source.parse(values["data"])}
+    plan = preflight(Experiment.parse(values), data)
     own = versions(plan, 1)
     if own["fldash code"] != job.code:
         raise InputError("The cluster has another version of fldash. Install the same one there.")

@@ -21,7 +21,7 @@ def round_values(record: RoundRecord, seconds: float) -> dict[str, Any]:
         "judges_clients": verdict.judges_clients,
     }
     more = {"success_by_attack": record.success_by_attack, "evidence": evidence, "confusion": record.confusion}
-    return {**record.metrics, "seconds": seconds, **more}
+    return {**record.metrics, "seconds": seconds, "sites": record.sites, **more}
 
 
 def client_values(record: RoundRecord) -> Columns:
@@ -47,5 +47,6 @@ def client_values(record: RoundRecord) -> Columns:
 
 def final_values(metrics: dict[str, Any]) -> dict[str, float | None]:
     """A run's headline figures, from its latest round."""
-    latest = {key: metrics.get(key) for key in ("accuracy", "loss", "attack_success", "optimality_gap")}
+    keys = ("accuracy", "balanced_accuracy", "auc", "loss", "attack_success", "optimality_gap")
+    latest = {key: metrics.get(key) for key in keys}
     return latest | {"tpr": metrics.get("pooled_tpr"), "fpr": metrics.get("pooled_fpr")}

@@ -19,6 +19,11 @@ class StoredSweep:
     cells: list[dict[str, Any]]
     runs: dict[int, Run]
     """Those of its runs and controls that still exist."""
+    library: Library
+
+    def honest_left_out(self, run_ids: list[int]) -> dict[str, float]:
+        with self.library.database.read() as connection:
+            return sweeps.honest_left_out(connection, run_ids)
 
     def count(self, *statuses: str) -> int:
         return sum(run.status in statuses for run in self.runs.values())
@@ -59,7 +64,7 @@ def load(library: Library, sweep_id: int) -> StoredSweep:
             raise InputError(f"There is no sweep {sweep_id}. It may have been deleted.")
         cells = sweeps.cells(connection, sweep_id)
         found = {run.id: run for run in runs.with_ids(connection, _run_ids(cells))}
-    return StoredSweep(sweep_id, row["name"], row["definition"], row["reused"], cells, found)
+    return StoredSweep(sweep_id, row["name"], row["definition"], row["reused"], cells, found, library)
 
 
 def stop(library: Library, sweep: StoredSweep) -> None:

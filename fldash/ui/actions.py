@@ -7,10 +7,13 @@ import streamlit as st
 from fldash import limits
 from fldash.access import require_writable
 from fldash.runs import Library, open_library, pool, sweeps
+from fldash.tables import store
 from fldash.ui.shell import errors_shown, plain
 from storage import Run
 
 if TYPE_CHECKING:
+    from fldash.data import DataSource
+    from fldash.data.download import Progress
     from fldash.experiment import Experiment
     from fldash.runs.sweep_launch import Prepared
 
@@ -108,4 +111,37 @@ def delete_sweep_dialog(sweep: sweeps.StoredSweep) -> None:
         if st.button("Delete for good", type="primary"):
             sweeps.delete(_writable(), sweep)
             st.query_params.clear()
+            st.rerun()
+
+
+def download(source: "type[DataSource]", progress: "Progress") -> None:
+    require_writable()
+    source.fetch(progress)
+
+
+def save_data(name: str, data: store.Imported, *, replace: bool) -> None:
+    from fldash.data import imported
+
+    require_writable()
+    imported.add(name, data, replace=replace)
+
+
+def recommend(name: str) -> int:
+    """Queue the sweep that ranks the defenses on this data."""
+    from fldash.recommend import sweep_for
+    from fldash.runs.sweep_launch import prepare
+    from fldash.sweep import Sweep
+
+    require_writable()
+    return start_sweep(prepare(Sweep.parse(sweep_for(name))), None)
+
+
+@st.dialog("Remove this data set?")
+def remove_data_dialog(name: str) -> None:
+    plain(name, "name")
+    st.write("Its runs can still be viewed, but not resumed or cloned. Your own file is not touched.")
+    with errors_shown():
+        if st.button("Remove for good", type="primary"):
+            require_writable()
+            store.path_of(name).unlink()
             st.rerun()

@@ -61,23 +61,19 @@ def _body(sweep_id: int, was_active: bool) -> None:
         standings = Standings(stored)
         _header(standings)
         with st.container():
-            if not standings.worst.empty:
-                best, so_far = standings.worst.iloc[0], "So far, " * (stored.is_active or stored.can_resume)
-                plain(
-                    f"{so_far}{standings.worst.index[0]} has the best worst case: {words.percent(best['harm'])} harm, "
-                    f"against {best['scenario']}.",
-                    "neutral",
-                )
+            if conclusion := standings.conclusion():
+                plain(" ".join(conclusion), "neutral")
         grid, ranking = st.tabs(["Every cell", "Ranking by worst case"], key="arena-tabs")
         with grid:
             _grid(standings)
         with ranking:
             if not standings.worst.empty:
                 table(standings.ranking())
-            st.caption(
-                f"{arena.HARM}. ± is the deviation over seeds, "
-                "but in the last column a 95% interval of the paired difference."
-            )
+            st.caption(f"{arena.RANKING} {arena.SECURE_AGGREGATION}")
+        if not (left_out := standings.honest_left_out()).empty:
+            st.header("How often is each honest site left out?", anchor=False)
+            table(left_out)
+            st.caption(arena.LEFT_OUT)
         for at, (name, harm) in enumerate(standings.breaking_points().items()):
             chart_row({f"break-{sweep_id}-{at}": arena.breaking_point(name, harm)})
         if not (problems := standings.problems()).empty:
@@ -102,8 +98,12 @@ def _header(standings: Standings) -> None:
             if st.button("Delete"):
                 st.session_state.doomed_sweep = stored
                 st.rerun()
+        files = publication.files(standings)
+        st.download_button(
+            "Report", files.pop("report.html"), "report.html", icon=":material/article:", on_click="ignore"
+        )
         with st.popover("Export", icon=":material/download:"):
-            for name, make in publication.files(standings).items():
+            for name, make in files.items():
                 st.download_button(name.replace("_", " "), make, name, on_click="ignore", width="stretch")
 
 

@@ -66,6 +66,9 @@ def _own() -> dict[str, Any] | None:
         values["data"] = {"name": source.name} | form.fields(
             DataSource, ["partition"], start["data"], "data", "arena-data"
         )
+        if values["data"]["partition"]["name"] == "site" and (sites := getattr(source, "site_names", ())):
+            values["clients"] = len(sites)
+            st.caption(f"The clients are its {len(sites)} sites.")
     with rivals:
         defenses = _several(
             "Defenses",
@@ -100,7 +103,7 @@ def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_
     if absent := [
         cell.experiment.data for cell in sweep.cells if cell.experiment and not cell.experiment.data.is_ready()
     ]:
-        raise InputError(f"{absent[0].title} is not on this machine yet. Download it on the New experiment page.")
+        raise InputError(f"{absent[0].title} is not on this machine yet. Download it on the Data page.")
     prepared = sweep_launch.prepare(sweep)
     experiments = [experiment for experiment, _ in prepared.experiments.values()]
     return prepared, sweep_launch.core_seconds(experiments) / len(experiments)

@@ -76,6 +76,11 @@ class Form:
         self.place_for_errors(path, title)
         return options[name]
 
+    def several(self, title: str, options: Sequence[str], chosen: Sequence[str], path: str, key: str) -> list[str]:
+        found = st.multiselect(title, options, chosen, key=self._widget_key(key), persist_state="session")
+        self.place_for_errors(path, title)
+        return found
+
     def settings_of(
         self, method: type[Method], names: Sequence[str], values: dict[str, Any], path: str, key: str
     ) -> dict[str, Any]:
@@ -146,7 +151,8 @@ class Form:
             index = parameter.choices.index(value)
             return st.selectbox(title, parameter.choices, index, format_func=_choice_label, **common)
         if kind is str:
-            return st.text_input(title, value or "", **common)
+            typed = st.text_input(title, "" if value is None else str(value), **common)
+            return typed or (None if parameter.is_optional else "")
         if parameter.is_list or parameter.choices or (kind is int and abs(value or 0) > LARGEST_BROWSER_INTEGER):
             shown = ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
             typed = st.text_input(title, shown, **common).strip()

@@ -11,7 +11,7 @@ from fldash.runs import open_library, pool
 from fldash.ui import actions
 from fldash.ui.chart import preload
 from fldash.ui.shell import STATUS_BADGES, errors_shown, plain
-from storage import RESUMABLE, Run
+from storage import Run
 
 PAGE_SIZE = 10
 COLUMNS = (6, 2.2, 1.2, 1.4, 2.2)
@@ -117,9 +117,9 @@ def _row(run: Run) -> None:
         if st.button("Open", key=f"open-{run.id}"):
             actions.open_run(run.id)
         can = {
-            "Stop": run.is_active,
-            "Resume": run.status in RESUMABLE,
-            "Clone": True,
+            "Stop": run.is_active and not run.is_recorded,
+            "Resume": run.can_resume,
+            "Clone": not run.is_recorded,
             "Compare": True,
             "Rename": True,
             "Delete": True,

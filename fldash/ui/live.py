@@ -23,6 +23,10 @@ WHAT_NEXT = {
     "interrupted": "The process that computed this run ended unexpectedly. Resume goes on from its last checkpoint.",
     "diverged": "The charts show the rounds up to then. Clone it to try a lower learning rate or a defense.",
 }
+RECORDING_ENDED = (
+    "The Flower server was stopped, died or could no longer write here. What it had recorded is kept. "
+    "Starting the app again in Flower records a new run."
+)
 
 
 def show() -> None:
@@ -79,17 +83,15 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
     heading, progress, buttons = st.columns((5.6, 2.4, 4), vertical_alignment="center")
     with heading.container(gap=None):
         plain(run.name, "title", "h1")
-        plain(
-            f"{words.describe(run.experiment, run.about)} · {words.plural(run.experiment['clients'], 'client')}",
-            "quiet",
-        )
+        size = "" if run.is_recorded else f" · {words.plural(run.experiment['clients'], 'client')}"
+        plain(words.describe(run.experiment, run.about) + size, "quiet")
     left = ""
     if run.status == "running" and run.rounds_done:
         left = f", {words.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
-        if not is_read_only():
+        if not (is_read_only() or run.is_recorded):
             _buttons(run, controls)
         sharing.share_menu(run)
 
@@ -114,6 +116,12 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         st.error(literal(f"This run failed after round {run.rounds_done}. {run.error}"), icon=":material/error:")
         with st.expander("Details of the failure"):
             st.code(run.error_details, language=None)
+    elif run.is_recorded:
+        if run.status == "interrupted":
+            st.warning("No rounds were recorded. " * (not run.rounds_done) + RECORDING_ENDED)
+        elif run.is_active and not run.rounds_done:
+            waiting = "No rounds yet. The Flower server is waiting for its nodes; this page fills in by itself."
+            st.info(waiting, icon=":material/hourglass_top:")
     elif run.status in WHAT_NEXT:
         st.warning("No rounds yet. " * (not run.rounds_done) + WHAT_NEXT[run.status])
     elif not run.rounds_done or run.rounds_done < min(run.experiment["record_every"], run.rounds_total):
@@ -132,8 +140,20 @@ def _results(history: History, controls: dict[str, History]) -> None:
     def row(name: str, charts: Iterable[Chart | None]) -> None:
         chart_row({f"{name}-{index}-{history.run.id}": one for index, one in enumerate(charts)})
 
-    names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings"]
-    main, by_type, by_class, more, settings = st.tabs(names, key="results", on_change="rerun")
+    if history.run.is_recorded:
+        main, settings = st.tabs(["Outcome", "Settings"], key="recorded-results", on_change="rerun")
+        if main.open:
+            with main:
+                row("outcome", [*curves.headline(history, controls).values(), *detection.by_node(history)])
+                if not (history.has("accuracy") or history.has("loss")):
+                    st.caption("For curves, have the server or the nodes evaluate and report `accuracy` or `loss`.")
+        if settings.open:
+            with settings:
+                _settings(history.run)
+        return
+
+    names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings", "Use in Flower"]
+    main, by_type, by_class, more, settings, flower = st.tabs(names, key="results", on_change="rerun")
     if main.open:
         with main:
             row("outcome", curves.headline(history, controls).values())
@@ -149,17 +169,38 @@ def _results(history: History, controls: dict[str, History]) -> None:
             row("more", [curves.curve(history, controls, "loss"), curves.success_by_attack(history)])
     if settings.open:
         with settings:
-            plain(history.run.notes, "body")
-            st.code(tomli_w.dumps(history.run.experiment), language="toml", height=300)
-            plain(", ".join(f"{name} {version}" for name, version in history.run.versions.items()), "quiet")
+            _settings(history.run)
+    if flower.open:
+        with flower, errors_shown():
+            _flower(history.run)
+
+
+def _settings(run: Run) -> None:
+    plain(run.notes, "body")
+    st.code(tomli_w.dumps(run.experiment), language="toml", height=300)
+    plain(", ".join(f"{name} {version}" for name, version in run.versions.items()), "quiet")
+
+
+def _flower(run: Run) -> None:
+    from fldash.charts.snippet import flower_snippet  # loads torch
+
+    code, remarks = flower_snippet(run)
+    for remark in remarks:
+        plain(remark, "body")
+    if code:
+        st.code(code, language="python")
 
 
 def _evidence(history: History) -> None:
     run, span = history.run, None
     st.header("What the defense did", anchor=False)
     plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
-    st.caption("Each row is a client. The strip on the left shows who it really is, which the defense is never told.")
-    if run.rounds_total // run.experiment["record_every"] > heatmaps.MOST_ROUNDS:
+    st.caption(
+        f"Each row is a node; a blank means that no reply came. {words.NO_TRUTH}"
+        if run.is_recorded
+        else "Each row is a client. The strip on the left shows who it really is, which the defense is never told."
+    )
+    if run.rounds_total // run.experiment.get("record_every", 1) > heatmaps.MOST_ROUNDS:
         span = st.slider("Rounds shown", 1, run.rounds_total, (1, run.rounds_total), key=f"span-{run.id}")
     charts = heatmaps.heatmaps(history, span if span and len(history.metrics.loc[span[0] : span[1]]) else None)
     inspector.open_story(chart_row({f"{name}-{run.id}": one for name, one in charts.items()}))

@@ -8,6 +8,7 @@ from fldash import catalog, manual
 from fldash.access import is_read_only
 from fldash.method import Method
 from fldash.presets import FEATURED, preset_names, preset_values
+from fldash.tables import store
 from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.shell import literal, plain, plugin_problems
@@ -62,6 +63,8 @@ def _draft_with(method: type[Method]) -> dict[str, Any]:
         return draft | {"attacks": [chosen | {"clients": 4}]}
     if method.kind == "stage":
         return draft | {"defense": {"name": "stack", "stages": [chosen]}}
+    if getattr(method, "by_site", False) or method.name in store.paths():
+        st.switch_page("pages/data.py")
     if method.kind == "partition":
         return draft | {"data": draft["data"] | {"partition": chosen}}
     if issubclass(method, Training) and method.sends_gradients:

@@ -1,5 +1,6 @@
 """New experiment: what do I want to test?"""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from fldash.runs.launch import control_experiments
 from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.chart import chart
+from fldash.ui.data import describe_source
 from fldash.ui.forms import Form
 from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
@@ -53,10 +55,12 @@ def show() -> None:
             values = form.fields(Experiment, ["name"], draft, "", "run")
     data_column, attack_column, defense_column = st.columns(3, gap="large")
     with data_column:
-        data_preview = _data_step(form, draft, values)
+        data_preview, sites = _data_step(form, draft, values)
     with attack_column:
         st.header("2. Attack mix", anchor=False)
-        values["attacks"] = form.entries(draft["attacks"], "an attack", "attacks", partial(_attack, form), NEW_ATTACK)
+        values["attacks"] = form.entries(
+            draft["attacks"], "an attack", "attacks", partial(_attack, form, sites), NEW_ATTACK
+        )
     with defense_column:
         _defense_step(form, draft, values)
 
@@ -107,38 +111,42 @@ def _other_starting_points() -> None:
             st.rerun()
 
 
-def _data_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> DeltaGenerator:
+def _data_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> tuple[DeltaGenerator, Sequence[str]]:
+    """Returns the place for the preview, and the sites if they are the clients."""
     st.header("1. Data", anchor=False)
     source = form.choose(DataSource.nestable(), "Data set", draft["data"], "data", "data")
     assert issubclass(source, DataSource)
-    st.caption(literal(f"{source.paragraphs()[0]} By {source.paper}; license: {source.license}."))
-    if not source.is_ready() and st.button("Download it", icon=":material/download:"):
-        bar = st.progress(0.0, "Connecting")
-        with errors_shown():
-            source.fetch(lambda name, done, total: _show_download(bar, name, done, total))
-            st.rerun()
-        bar.empty()
-    values |= form.fields(Experiment, ["clients", "rounds"], draft, "", "run")
-    # The split has one key for all data sets, so that it stays as chosen when the data set changes.
-    values["data"] = form.fields(DataSource, ["partition"], draft["data"], "data", "data")
+    describe_source(source)
+    counts = st.container()
+    # The split has one key for all data sets without sites, so that it stays as chosen when the data set changes.
+    is_drafted = source.name == draft["data"]["name"]
+    fits = is_drafted or not (source.site_names or draft["data"].get("partition", {}).get("name") == "site")
+    key = f"data-{source.name}" if source.site_names else "data"
+    values["data"] = form.fields(source, ["partition"], draft["data"] if fits else {}, "data", key)
+    sites = source.site_names if values["data"]["partition"]["name"] == "site" else ()
+    with counts:
+        values |= {"clients": len(sites)} | form.fields(
+            Experiment, ["clients", "rounds"][bool(sites) :], draft, "", "run"
+        )
     preview = st.container()
     with st.expander("More about the data"):
         rest = [name for name in source.model_fields if name != "partition"]
         values["data"] |= form.settings_of(source, rest, draft["data"], "data", "data")
-    return preview
+    return preview, sites
 
 
-def _show_download(bar: DeltaGenerator, name: str, done: int, total: int) -> None:
-    bar.progress(done / total if total else 0.0, literal(f"{name}: {done / 1e6:.1f} MB"))
-
-
-def _attack(form: Form, index: int, first: dict[str, Any], key: str) -> dict[str, Any]:
+def _attack(form: Form, sites: Sequence[str], index: int, first: dict[str, Any], key: str) -> dict[str, Any]:
     path = f"attacks.{index}"
     choice, count = st.columns((3, 2))
     with choice:
         attack = form.choose(Attack.registered(), "Attack", first, path, key)
     with count:
-        values = form.fields(Attack, ["clients"], first, path, key)
+        if sites:
+            named = [site for site in first.get("sites", ()) if site in sites] or [sites[index % len(sites)]]
+            chosen = form.several("Sites", sites, named, f"{path}.sites", f"{key}-sites-{hash(sites)}")
+            values = {"sites": chosen or None, "clients": len(chosen) or 1}
+        else:
+            values = {"sites": None} | form.fields(Attack, ["clients"], first, path, key)
     st.caption(literal(attack.paragraphs()[0]))
     with st.expander("Schedule and settings"):
         values |= form.fields(Attack, SCHEDULE, first, path, key)
@@ -191,7 +199,7 @@ def _data_preview(plan: Plan) -> None:
         st.image(previews.picture(strip, data.peak, 840), width="stretch", alt="One sample of each class")
     counts = [np.bincount(data.train_y[shard], minlength=data.classes) for shard in shards[: previews.MOST_CLIENTS]]
     names = [name if name == str(label) else f"{name} ({label})" for label, name in enumerate(data.class_names)]
-    chart(previews.class_mix(np.array(counts), names, len(shards)), "class-mix")
+    chart(previews.class_mix(np.array(counts), names, len(shards), plan.experiment.data.named_clients), "class-mix")
 
 
 def _attack_preview(plan: Plan) -> None:

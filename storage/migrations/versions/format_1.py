@@ -43,10 +43,10 @@ def upgrade() -> None:
         "rounds",
         *_key("round"),
         *_columns(sa.Float, "accuracy loss attack_success optimality_gap message_variance", nullable=True),
-        *_columns(sa.Float, "tpr fpr pooled_tpr pooled_fpr attacker_weight", nullable=True),
+        *_columns(sa.Float, "balanced_accuracy auc tpr fpr pooled_tpr pooled_fpr attacker_weight", nullable=True),
         *_columns(sa.Float, "seconds"),
         *_columns(sa.JSON, "success_by_attack evidence"),
-        *_columns(sa.JSON, "confusion", nullable=True),
+        *_columns(sa.JSON, "confusion sites", nullable=True),
     )
     op.create_table(
         "client_rounds",

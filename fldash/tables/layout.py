@@ -1,0 +1,23 @@
+"""How the columns of a table lie among a model's inputs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Column:
+    """Where one of a table's columns is among the features."""
+
+    name: str
+    start: int
+    categories: list[str] | None = None
+    """One feature of 0 or 1 for each, and all 0 for a rare one. None for a column of numbers, which has one feature."""
+    fill: float | None = None
+    """What stands in for a missing number."""
+    marks_missing: bool = False
+    """Whether a last feature says that the value was missing."""
+
+    @property
+    def features(self) -> slice:
+        return slice(
+            self.start, self.start + self.marks_missing + (1 if self.categories is None else len(self.categories))
+        )

@@ -1,0 +1,82 @@
+"""Data: what can I train on, and which defense suits my own data?"""
+
+from pathlib import Path
+
+import streamlit as st
+
+from fldash.access import is_read_only
+from fldash.data import DataSource
+from fldash.errors import InputError
+from fldash.tables import store, summary
+from fldash.ui import actions, importer
+from fldash.ui.shell import errors_shown, literal, plain
+
+
+def show() -> None:
+    st.title("Which data should it learn from?", anchor=False)
+    paths = store.paths()
+    for name in sorted(paths, key=lambda name: -paths[name].stat().st_mtime):
+        with st.container(border=True):
+            _imported(name, paths[name])
+    if not is_read_only():
+        st.header("Import your own", anchor=False)
+        with errors_shown():
+            importer.show()
+    st.header("Built in", anchor=False)
+    built_in = [source for name, source in DataSource.registered().items() if name not in paths]
+    for first in range(0, len(built_in), 3):
+        for column, source in zip(st.columns(3), built_in[first : first + 3], strict=False):
+            with column.container(border=True, height="stretch", gap="xsmall"):
+                plain(source.title, "name")
+                describe_source(source)
+                if source.is_ready():
+                    st.markdown(":green-badge[:material/check: Ready]")
+
+
+def describe_source(source: type[DataSource]) -> None:
+    """With a button to download it, if that is needed."""
+    credit = f" By {source.paper}; license: {source.license}." * bool(source.paper)
+    st.caption(literal(source.paragraphs()[0] + credit))
+    if not source.is_ready() and st.button(
+        "Download it", f"download-{source.name}", icon=":material/download:", disabled=is_read_only()
+    ):
+        bar = st.progress(0.0, "Connecting")
+
+        def show_progress(name: str, done: int, total: int) -> None:
+            bar.progress(done / total if total else 0.0, literal(f"{name}: {done / 1e6:.1f} MB"))
+
+        with errors_shown():
+            actions.download(source, show_progress)
+            st.rerun()
+        bar.empty()
+
+
+def _imported(name: str, path: Path) -> None:
+    heading = st.container(horizontal=True, vertical_alignment="center")
+    with heading:
+        plain(name, "name")
+    try:
+        about = store.about(path)
+    except InputError as error:
+        st.error(literal(error), icon=":material/error:")
+    else:
+        plain(summary.sentence(about), "body")
+        with st.expander("Its sites, columns and warnings"):
+            importer.show_summary(about)
+        if not is_read_only():
+            help = "Runs the usual defenses against three attacks, with each site compromised in turn."
+            if heading.button("Which defense for us?", f"ask-{name}", help, type="primary"):
+                with errors_shown(), st.spinner("Queueing the runs"):
+                    st.switch_page("pages/arena.py", query_params={"sweep": str(actions.recommend(name))})
+            if heading.button("New experiment", f"try-{name}"):
+                actions.edit(_draft(name, about["sites"]))
+    if not is_read_only() and heading.button("Remove", f"remove-{name}"):
+        actions.remove_data_dialog(name)
+
+
+def _draft(name: str, sites: list[str]) -> dict:
+    from fldash.experiment import Experiment
+
+    attack = {"name": "backdoor"} | ({"sites": sites[:1]} if sites else {"clients": 2})
+    values = {"name": f"Trying {name}", "data": name, "attacks": [attack], "defense": "median"}
+    return Experiment.parse(values | ({} if sites else {"clients": 10})).to_dict()

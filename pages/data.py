@@ -1,0 +1,3 @@
+from fldash.ui import data
+
+data.show()

@@ -1,0 +1,32 @@
+from flwr.app import MetricRecord
+from playwright.sync_api import expect
+
+from fldash.flower import DefenseStrategy
+from tests.browser.driver import plot, traces
+from tests.flower.grid import NODES, Grid, eventful, pack, start_model
+from tests.helpers import HOSTILE_NAME, wait_for
+
+
+def test_a_federation_is_watched_as_it_runs(page, served):
+    strategy = DefenseStrategy("multi_krum", record=HOSTILE_NAME)
+
+    def evaluate(round, arrays):
+        if round == 3:
+            page.goto(f"/live?run={strategy.run_id}")
+            expect(page.get_by_text("After 2 rounds, accuracy is 20.0%")).to_be_visible()
+            expect(page.get_by_text(f"The reply of node {NODES[1]} was left out")).to_be_visible()
+            assert len(traces(page, "Who was listened to")[0]["y"]) == 6
+            for action in ("Stop", "Resume", "Clone"):
+                expect(page.get_by_role("button", name=action)).to_have_count(0)
+        return MetricRecord({"accuracy": round / 10})
+
+    strategy.start(Grid(eventful, nodes=NODES[:7]), pack(start_model()), num_rounds=4, evaluate_fn=evaluate)
+    expect(page.get_by_role("heading", name="Round 4 up close")).to_be_visible()
+    wait_for(lambda: len(traces(page, "Who was listened to")[0]["y"]) == 7, seconds=20)
+    expect(plot(page, "Who was left out most")).to_be_visible()
+
+    page.goto(f"/live?run={strategy.run_id}&client=0")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Node {NODES[0]}")
+    expect(page.get_by_role("dialog")).to_contain_text("it was left out in 4")
+    for claim in ("Really", "really", "Honest left out", "Attack success"):
+        expect(page.locator("body")).not_to_contain_text(claim)
