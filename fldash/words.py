@@ -15,6 +15,8 @@ NO_TRUTH = "Nobody knows here who attacks, and being left out is no proof of it.
 
 METRICS = {
     "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
     "attack_success": "Attack success",
     "loss": "Loss",
     "optimality_gap": "Optimality gap",

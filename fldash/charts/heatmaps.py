@@ -45,8 +45,8 @@ def rows_of(roster: pd.DataFrame) -> Rows:
     return rows
 
 
-def _frame(rows: Rows, first: float, last: float) -> dict[str, Any]:
-    """The axes, and a strip that shows each group's true role."""
+def _frame(rows: Rows, first: float, last: float, sites: list[str]) -> dict[str, Any]:
+    """The axes, and a strip that shows each group's true role. Sites are named, if they all fit."""
     ticks, names, shapes, top = [], [], [], -0.5
     for (group, role), members in groupby(rows.groups):
         bottom, color = top + len(list(members)), ROLE_COLORS[role]
@@ -58,6 +58,12 @@ def _frame(rows: Rows, first: float, last: float) -> dict[str, Any]:
             divider = {"x0": 0, "x1": 1, "y0": top, "y1": top, "line": {"color": LEFT_OUT, "width": 1.5}}
             shapes.append({"type": "line", "xref": "paper", **divider})
         top = bottom
+    if 0 < len(sites) <= MOST_NAMES:
+        ticks = list(range(len(rows.members)))
+        names = [
+            f'<span style="color:{ROLE_COLORS[role]}">{text(words.short_name(sites[members[0]]))}</span>'
+            for members, (_, role) in zip(rows.members, rows.groups, strict=True)
+        ]
     y_axis = {"type": "category", "range": [top, -0.5], "tickvals": ticks, "ticktext": names, "ticklabelstandoff": 9}
     return {
         "xaxis": round_axis(first, last),
@@ -87,8 +93,9 @@ def heatmaps(history: History, span: tuple[int, int] | None = None) -> dict[str,
     weights = grids["weight"] / np.array([1 if are_shares else one["total_weight"] or 1 for one in facts])
     half_step = (shown[1] - shown[0]) / 2 if len(shown) > 1 else 0.5
     ends = shown[0] - half_step, (span[1] if span else history.run.rounds_total) + half_step
-    is_named = history.run.is_recorded
-    layout = _named_frame(rows, history.roster["name"].tolist(), *ends) if is_named else _frame(rows, *ends)
+    names = history.roster["name"].tolist()
+    sites = names if history.run.about.get("sites") else []
+    layout = _named_frame(rows, names, *ends) if history.run.is_recorded else _frame(rows, *ends, sites)
     sampled = f" {len(shown)} of {len(recorded):,} rounds shown." if len(shown) < len(recorded) else ""
 
     def heatmap(title: str, subtitle: str, values: np.ndarray, hover: str, bar: dict[str, Any], **style: Any) -> Chart:

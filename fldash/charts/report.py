@@ -8,7 +8,7 @@ import tomli_w
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fldash import words
-from fldash.charts import comparison, curves, detection, heatmaps, inspection, outcome
+from fldash.charts import comparison, curves, detection, heatmaps, inspection, outcome, sites
 from fldash.charts.history import History
 from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.charts.tables import table_html
@@ -71,6 +71,8 @@ def _section(library: Library, history: History) -> dict[str, Any]:
         "verdicts": detection.verdict_table(history, last),
         "funnel": " → ".join(steps) + "".join(f"; {fact}" for fact in facts),
         "inspection": inspection.round_charts(history, last).values(),
+        "sites": sites.site_table(history),
+        "sites_note": sites.NOTE,
         "classes": detection.by_class(history, controls),
     }
 

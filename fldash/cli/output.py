@@ -46,7 +46,7 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
     table = Table("", *compared, box=None, pad_edge=False)
     for key, title in words.METRICS.items():
         if run.final.get(key) is not None:
-            show = words.number if key in ("loss", "optimality_gap") else words.percent
+            show = words.number if key in ("loss", "auc", "optimality_gap", "message_variance") else words.percent
             table.add_row(title, *(show(one.final.get(key)) for one in compared.values()))
     if table.rows:
         out.print(table)

@@ -7,14 +7,14 @@ import tomli_w
 
 from fldash import words
 from fldash.access import is_read_only
-from fldash.charts import curves, detection, heatmaps, outcome
+from fldash.charts import curves, detection, heatmaps, outcome, sites
 from fldash.charts.history import History
 from fldash.charts.style import Chart
 from fldash.runs import open_library, pool
 from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.histories import history_of, linked_run
-from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain
+from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain, table
 from storage import RESUMABLE, Run
 
 REFRESH_SECONDS = 1
@@ -153,7 +153,13 @@ def _results(history: History, controls: dict[str, History]) -> None:
         return
 
     names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings", "Use in Flower"]
-    main, by_type, by_class, more, settings, flower = st.tabs(names, key="results", on_change="rerun")
+    if history.run.about.get("sites"):
+        names.insert(1, "Per site")
+    main, *by_site, by_type, by_class, more, settings, flower = st.tabs(names, key="results", on_change="rerun")
+    if by_site and by_site[0].open and (per_site := sites.site_table(history)) is not None:
+        with by_site[0]:
+            table(per_site)
+            st.caption(sites.NOTE)
     if main.open:
         with main:
             row("outcome", curves.headline(history, controls).values())
