@@ -3,6 +3,7 @@
 Run it once for each new format. The folders of earlier formats stay as they are.
 """
 
+import os
 import shutil
 import sys
 
@@ -13,11 +14,14 @@ from fldash.sweep import Sweep
 from storage.schema import FORMAT
 from tests.faults import STATEFUL
 from tests.helpers import ROOT, SMALL, after_rounds, drain, small, sql, stored
+from tests.tables.samples import add_clinics
 
 folder = ROOT / "tests" / "fixtures" / f"format-{FORMAT}"
 if folder.exists():
     sys.exit(f"{folder} exists. Users hold files like it, so a change needs a new format and a migration.")
+os.environ["FLDASH_HOME"] = str(folder)
 library = Library(folder)
+add_clinics()
 for number, changes in enumerate(STATEFUL[:-1]):
     experiment = small({"model.hidden": [2]} | changes, name=f"Kept {number}", rounds=7, clients=8, participation=1.0)
     experiment = experiment.changed(

@@ -70,7 +70,7 @@ def main() -> None:
         os.environ["FLDASH_HOME"] = str(home)
         ids, browser = make_runs(), launch_chromium(playwright)
         pages = {key: f"/live?run={ids[key]}" for key in ("flame", "fedmdd", "median", "saga")}
-        pages |= {name: f"/{name}" for name in ("new", "methods", "arena")} | {
+        pages |= {name: f"/{name}" for name in ("new", "methods", "arena", "data")} | {
             "home": "/",
             "contest": "/arena?sweep=new",
         }

@@ -6,6 +6,7 @@ import pytest
 
 from fldash.cli.run import read_setting
 from tests.helpers import FLDASH, HOSTILE_NAME, small, wait_for
+from tests.tables.samples import clinics
 
 
 @pytest.fixture
@@ -99,3 +100,21 @@ def test_reading_commands_do_not_import_torch():
         imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert " typer" in imported
         assert " torch" not in imported
+
+
+def test_a_table_is_imported_listed_used_and_removed(cli, tmp_path):
+    path = tmp_path / "Clinics 2026.csv"
+    clinics().to_csv(path, index=False)
+    refused = cli("data", "add", path, "--label", "outcom")
+    assert refused.code == 2
+    assert "outcome" in refused.err
+    assert cli("data", "list", "--json").json == []
+    added = cli("data", "add", path, "--label", "outcome", "--site", "site", "--name", "clinics", "--json").json
+    assert (added["rows"], added["sites"]) == (240, 4)
+    assert cli("data", "list", "--json").json == [added]
+    experiment = tmp_path / "on_clinics.toml"
+    experiment.write_text('rounds = 2\ndata = "clinics"\nattacks = [{ name = "backdoor", sites = ["Bern"] }]')
+    assert "Balanced accuracy" in cli("run", experiment).out
+    assert cli("data", "remove", "clinics").code == 0
+    assert cli("data", "list", "--json").json == []
+    assert "clinics" in cli("show", 1).out

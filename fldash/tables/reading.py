@@ -81,7 +81,9 @@ def _delimited(content: bytes, filename: str, encoding: str | None) -> Table:
     import clevercsv
 
     in_use = chardet.EncodingEra.MODERN_WEB
-    encoding = encoding or chardet.detect(content, encoding_era=in_use, max_bytes=2**31, prefer_superset=True)["encoding"]
+    encoding = (
+        encoding or chardet.detect(content, encoding_era=in_use, max_bytes=2**31, prefer_superset=True)["encoding"]
+    )
     if encoding is None:
         raise InputError(f"{filename} is not text. These kinds can be imported: {', '.join(EXTENSIONS)}.")
     try:

@@ -16,12 +16,14 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import fldash
 from fldash.charts.report import report
 from fldash.charts.standings import Standings
+from fldash.data import DataSource
 from fldash.defenses.coordinatewise import Median
 from fldash.runs import Library, checkpoints, liveness, open_library, runner, sweeps
 from fldash.runs.launch import launch
 from storage import NotOwner, StorageError, runs
 from tests import faults
 from tests.helpers import FLDASH, ROOT, after_rounds, drain, small, sql, stored, wait_for
+from tests.tables.samples import SITES
 
 
 def test_a_killed_run_resumes_to_the_unbroken_one(library):
@@ -170,6 +172,8 @@ def test_what_a_release_stored_opens_whole_and_resumes(kept, home):
     stopped = [run for run in library.every() if run.status == "stopped"]
     assert stopped
     assert len(Standings(sweeps.load(library, 1)).ranking()) == 1
+    table = DataSource.parse("clinics").load()
+    assert (len(table.train_y) + len(table.test_y), table.sites.names) == (240, SITES)
     for run in stopped:
         unbroken = fldash.load_run(run.id - 1)
         assert len(unbroken.metrics) == run.rounds_total

@@ -19,6 +19,7 @@ from fldash.runs.sweep_launch import launch_sweep, prepare
 from fldash.sweep import Sweep
 from tests import faults
 from tests.helpers import SMALL, after_rounds, drain, final, free_port, small, stored, wait_for
+from tests.tables.samples import add_clinics
 from tests.test_plugins import EXAMPLE
 
 FLIP = {"name": "sign_flip", "clients": 2, "scale": 4}
@@ -154,7 +155,9 @@ def test_the_command_runs_a_grid_on_real_workers_and_exports_it(cli, plugin, tmp
 
 def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(library, plugin, tmp_path):
     address, grid = f"tcp://127.0.0.1:{free_port()}", {"seed": [0, 1], "defense": ["drop_long", "foolsgold"]}
-    # The workers know neither the plug-in nor the home folder.
+    add_clinics()
+    top = {"rounds": 60, "data": "clinics", "clients": 4}
+    # The workers know neither the plug-in, the table nor the home folder.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("FLDASH")}
     with ExitStack() as stack:
 
@@ -171,7 +174,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(library,
         with cluster.connect(address) as client:
             client.wait_for_workers(2, timeout=90)
             client.run(runner.load_libraries)  # or one worker may be done before the other has begun
-        sweep_id = queued(library, grid, address, rounds=60)
+        sweep_id = queued(library, grid, address, **top)
 
         def current():
             pool.ensure_workers(library)
@@ -182,7 +185,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(library,
         wait_for(lambda: not current().is_active)
     remote, local = current(), Library(tmp_path / "local")
     assert max(run.attempt for run in remote.runs.values()) > min(run.attempt for run in remote.runs.values())
-    for run_id, run in swept(local, grid, rounds=60).runs.items():
+    for run_id, run in swept(local, grid, **top).runs.items():
         assert (remote.runs[run_id].model_sha256, remote.runs[run_id].final) == (run.model_sha256, run.final)
         assert faults.contents(library.folder, run_id) == faults.contents(local.folder, run_id)
         assert library.model_path(run_id).read_bytes() == local.model_path(run_id).read_bytes()
