@@ -22,6 +22,7 @@ SHORTLIST = (
     "foolsgold",
     "flame",
     "fedmdd",
+    "bulwark",
 )
 ATTACKS: list[dict[str, Any]] = [
     {"name": "sign_flip", "scale": 4},

@@ -24,6 +24,7 @@ STATEFUL = [
     {"defense": "centered_clipping", "attacks": [{"name": "fake_client"}, {"name": "dropout"}]},
     {"defense": "loss_buffer", "attacks": [{"name": "gaussian", "period": 2}]},
     {"defense": {"name": "stack", "stages": ["beta_reputation", "bucketing", "median"]}},
+    {"defense": "bulwark", "attacks": [{"name": "blend_in", "clients": 2}], "participation": 0.8},
     {"training": "rsa", "attacks": [{"name": "sign_flip_mean"}]},
     {"defense": {"name": "norm_clip", "noise_multiplier": 0.01}, "model": {"name": "cnn", "channels": [2]}},
 ]

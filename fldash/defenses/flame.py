@@ -61,8 +61,10 @@ class ClipToMedianNorm(Stage):
     title = "Clip to the median size"
     paper = PAPER
 
+    factor: float = Field(1.0, gt=0, le=1e6, title="Factor", description="The bound, as a multiple of the median size.")
+
     def apply(self, round: Round) -> None:
-        round.clip_to(float(np.median(round.all_norms)))
+        round.clip_to(self.factor * float(np.median(round.all_norms)))
 
 
 class BoundNoise(Stage):

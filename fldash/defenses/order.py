@@ -16,7 +16,8 @@ def sorted_blocks(matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
             yield columns, matrix[:, columns].T.contiguous().sort(dim=1).values
         else:
             # NumPy's vectorized sort of contiguous rows is many times faster than torch's sort or selection.
-            values = matrix[:, columns].numpy().T.copy()
+            # Gathered first, the block is turned within the cache, which is several times faster.
+            values = np.ascontiguousarray(matrix[:, columns].numpy()).T.copy()
             values.sort(axis=1)
             yield columns, torch.from_numpy(values)
 
@@ -34,6 +35,18 @@ def middle(ordered: Tensor) -> Tensor:
 def median(matrix: Tensor) -> Tensor:
     """Per column; for an even count the mean of the two middle values, where `torch.median` takes the lower."""
     return torch.cat([middle(ordered) for _, ordered in sorted_blocks(matrix)])
+
+
+def median_and_deviation(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Per column, the median, and the least distance from it within which more than half of the values lie."""
+    center, radius = matrix.new_empty(2, matrix.shape[1])
+    half = len(matrix) // 2
+    for columns, ordered in sorted_blocks(matrix):
+        center[columns] = middle(ordered)
+        # The closest majority is a run of the sorted values, which saves sorting the distances.
+        offsets = ordered.sub_(center[columns, None])
+        radius[columns] = torch.maximum(-offsets[:, : len(matrix) - half], offsets[:, half:]).amin(1)
+    return center, radius
 
 
 def trimmed_mean(matrix: Tensor, trim: int) -> tuple[Tensor, Callable[[], np.ndarray]]:

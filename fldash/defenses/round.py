@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fldash.defenses import order
 from fldash.defenses.geometry import SAFE_NORMS, Updates, beside, clip_factors
 from fldash.defenses.server import ServerContext
 from fldash.rng import stream
@@ -70,6 +71,7 @@ class Round:
         count = len(self.received)
         self.evidence = Evidence(np.full(count, "kept", dtype=object), np.ones(count, dtype=bool), np.ones(count))
         self._origin: np.ndarray | None = None  # [rows, clients]: what each row is made of, once rows are mixed
+        self._center: tuple[Updates, tuple[Tensor, Tensor]] | None = None
         self._restart(self.received)
 
     def _restart(self, source: Updates) -> None:
@@ -90,6 +92,13 @@ class Round:
                 matrix.mul_(beside(scales[:, None], matrix[:0].double() if wide else matrix))
             self._current = Updates(matrix, self.norms)
         return self._current
+
+    @property
+    def median_and_deviation(self) -> tuple[Tensor, Tensor]:
+        """Of each coordinate. Stages share the sorting for as long as the rows stay the same."""
+        if self._center is None or self._center[0] is not self.updates:
+            self._center = self.updates, order.median_and_deviation(self.updates.matrix)
+        return self._center[1]
 
     @property
     def model(self) -> ServerContext:
@@ -156,9 +165,9 @@ class Round:
 
     def keep_lowest(self, scores: np.ndarray, count: int, name: str, reason: str) -> None:
         """Keep the `count` rows with the lowest scores, the lower id winning a tie."""
-        order = np.argsort(scores, kind="stable")
-        self.score(name, scores, threshold=float(scores[order[count - 1]]))
-        self.leave_out(~np.isin(np.arange(len(self)), order[:count]), reason)
+        lowest = np.argsort(scores, kind="stable")[:count]
+        self.score(name, scores, threshold=float(scores[lowest[-1]]))
+        self.leave_out(~np.isin(np.arange(len(self)), lowest), reason)
         self.count("chosen", count)
 
     def weigh(self, factors: np.ndarray, reason: str | np.ndarray = "no_weight") -> None:

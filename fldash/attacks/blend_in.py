@@ -1,0 +1,81 @@
+"""The attack written against Bulwark, with an answer to each of its stages."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.attacks.base import Attack, Turn
+from fldash.defenses import Defender, order
+from fldash.defenses.bulwark import OUR_OWN, Bulwark, SharedExcess
+from fldash.defenses.geometry import Updates, norm
+
+FIRST_PUSH, WEAKEST_PUSH, STRONGEST_PUSH = 0.7, 0.2, 1.5
+"""In median honest updates."""
+BOLDER, MEEKER, TRIES = 1.2, 0.75, 4
+
+
+def _unit(vector: Tensor) -> Tensor:
+    return vector / (norm(vector) or 1)
+
+
+class BlendIn(Attack):
+    """Know Bulwark. Pose as clients with the most unusual honest client's data, and overdo it as far as is tolerated.
+
+    Each attacker keeps a part of its own honest update, so that they are no copies. They lean the way training has
+    come, and keep every number within the usual range. They run Bulwark for themselves, and push less when it would
+    leave too many of them out. Against any other defense they send the same.
+    """
+
+    name = "blend_in"
+    title = "Blend in"
+    paper = OUR_OWN
+
+    individuality: float = Field(
+        0.6,
+        ge=0,
+        le=100,
+        title="Individuality",
+        description="The share kept of what sets each attacker's update apart.",
+    )
+    lean: float = Field(2.0, ge=0, le=100, title="Lean", description="Along the path so far, in honest leanings.")
+    heard: float = Field(
+        0.8, ge=0, le=1, title="Share heard", description="They push less when Bulwark would keep fewer of them."
+    )
+
+    def _tilt(self, turn: Turn) -> Tensor:
+        """What sets one honest client apart: the most unusual at first, later the one most like it."""
+        offsets, last = Updates((turn.honest.matrix - turn.honest.mean).nan_to_num_(0, 0, 0)), turn.memory.get("tilt")
+        chosen = int((offsets.norms if last is None else offsets.cosines_to(last)).argmax())
+        turn.memory["tilt"] = offsets.matrix[chosen].clone()
+        return turn.memory["tilt"]
+
+    def forge(self, own: Tensor, turn: Turn) -> Tensor:
+        honest, memory = Updates(turn.honest.matrix.nan_to_num(0, 0, 0)), turn.memory
+        median, deviation = order.median_and_deviation(honest.matrix)
+        reach = (SharedExcess().width - 1) * deviation
+        path = turn.direction * (turn.params - memory.setdefault("start", turn.params))
+        ahead = _unit(path if path.any() else median)
+        leaning = self.lean * float(np.median(honest.cosines_to(ahead)))
+        tilt = self._tilt(turn)
+        push = float(np.median(honest.norms)) * _unit(tilt - (tilt @ ahead) * ahead)
+        apart = self.individuality * (own - own.mean(0))
+        apart -= torch.outer(apart @ ahead, ahead)
+
+        size = min(STRONGEST_PUSH, BOLDER * memory.get("size", FIRST_PUSH))
+        for _ in range(TRIES):
+            sent = apart + size * push
+            sent.addr_(sent.norm(dim=1), ahead, alpha=leaning).clamp_(median - reach, median + reach)
+            trial = Defender(Bulwark(), state=deepcopy(memory.get("bulwark", {})))
+            ids = [*turn.clients, *(f"honest {row}" for row in range(len(honest)))]
+            if (trial(torch.cat([sent, honest.matrix]), ids=ids).weights[: len(sent)] > 0).mean() >= self.heard:
+                break
+            size *= MEEKER
+        memory.update(size=max(size, WEAKEST_PUSH), bulwark=trial.state)
+        return sent
+
+    def vectors_per_client(self) -> int:
+        # Its two copies of Bulwark follow the honest clients too. This is right for a third of attackers.
+        return 12

@@ -1,0 +1,212 @@
+"""Bulwark, our own defense, and its stages."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.defenses.base import Defense, Phase, Stage
+from fldash.defenses.flame import ClipToMedianNorm
+from fldash.defenses.geometry import Updates, ratio
+from fldash.defenses.round import Round
+
+OUR_OWN = "Our own: empirical, without a proof"
+ENOUGH = 0.25
+"""A client with this share of the usual cosine still helps, however much the others agree."""
+RELEASE = 2 / 3
+"""A client that overstepped is let back in below this share of the threshold, so that it does not flicker."""
+
+
+def _memory() -> int:
+    return Field(5, ge=1, le=10_000, title="Memory", description="About how many of a client's rounds count.")
+
+
+def _width(default: float) -> float:
+    return Field(default, gt=0, le=1e6, title="Width", description="Of the usual range, in median absolute deviations.")
+
+
+def _habits(round: Round, rows: Tensor, memory: int) -> Tensor:
+    """Add `rows` to each client's fading average, and return the averages."""
+    records = round.records(dict)
+    for record, row in zip(records, rows, strict=True):
+        record["rounds"] = record.get("rounds", 0) + 1
+        if "habit" in record:
+            share = 1 / min(record["rounds"], memory)
+            record["habit"].mul_(1 - share).add_(row, alpha=share)  # lerp's difference could overflow
+        else:
+            record["habit"] = row.clone()
+    return torch.stack([record["habit"] for record in records])
+
+
+def _were_out(round: Round) -> np.ndarray:
+    """Whom this stage left out the last time it saw them."""
+    return np.array([record.get("out", False) for record in round.records(dict)])
+
+
+def _leave_out(round: Round, out: np.ndarray, reason: str | np.ndarray) -> None:
+    for record, is_out in zip(round.records(dict), out.tolist(), strict=True):
+        record["out"] = is_out
+    round.leave_out(out, reason)
+
+
+def _capped(round: Round, width: float) -> Tensor:
+    median, deviation = round.median_and_deviation
+    return round.updates.matrix.clamp(median - width * deviation, median + width * deviation)
+
+
+class OneVoice(Stage):
+    """Where several clients keep sending nearly the same, hear just one of them, drawn by lot each round.
+
+    Jitter does not hide copies, since it averages out over rounds. Copying an honest client does not silence it.
+    """
+
+    name = "one_voice"
+    title = "Count copies once"
+    paper = OUR_OWN
+    needs_identities = True
+
+    closeness: float = Field(
+        0.35, gt=0, lt=1, title="Closeness", description="Copies are this close, as a share of the usual distance."
+    )
+    memory: int = _memory()
+
+    def vectors_per_client(self) -> int:
+        return 1
+
+    def apply(self, round: Round) -> None:
+        matrix = round.updates.matrix
+        # Without the round's center, clients would differ by the rounds in which they happened to take part.
+        distances = np.sqrt(
+            Updates(_habits(round, matrix - round.median_and_deviation[0], self.memory)).squared_distances
+        )
+        reach = np.sort(distances, axis=1)[:, len(round) // 2]
+        # Two clients far from everyone else may be that much farther apart and still be copies.
+        gaps = ratio(distances, np.maximum(np.minimum.outer(reach, reach), np.median(reach)), otherwise=1.0)
+        np.fill_diagonal(gaps, np.inf)
+        heard = ~round.all_rows
+        for row in round.shuffled():
+            heard[row] = not (gaps[row, heard] < self.closeness).any()
+        if len(round) > 1:
+            round.note("closest_gap", gaps.min(axis=1))
+        round.leave_out(~heard, "copy")
+        round.count("distinct")
+
+
+class SameWay(Stage):
+    """Leave out clients that keep pulling against the way training has come, or against most other clients.
+
+    Late in training honest updates hardly agree, yet each still leans the way of the path so far, which a reversed
+    one does not. An attacker who leans that way too and pushes sideways makes the honest clients push back, and so
+    comes to oppose most of them.
+    """
+
+    name = "same_way"
+    title = "Leave out who pulls backward"
+    paper = OUR_OWN
+    needs_identities = True
+
+    width: float = _width(3)
+    margin: float = Field(
+        0.06, ge=0, le=2, title="Margin", description="A cosine this close to the usual one is always accepted."
+    )
+    memory: int = _memory()
+
+    def _too_low(self, cosines: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        usual = np.median(cosines[trusted])
+        deviation = np.median(np.abs(cosines[trusted] - usual))
+        return cosines < usual - max(self.width * deviation, self.margin, (1 - ENOUGH) * usual)
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        # Those left out last time do not set the standard, or they would stretch it until they fit.
+        trusted = ~_were_out(round)
+        if 2 * trusted.sum() <= len(round):
+            trusted = round.all_rows
+        path = round.memory.setdefault("path", round.zeros())
+        with_path = updates.cosines_to(path if path.any() else round.median_and_deviation[0])
+        with_others = np.median(updates.cosines[:, trusted], axis=1)
+        cosines = torch.from_numpy(np.stack([with_path, with_others], axis=1))
+        leaning, agreement = _habits(round, cosines, self.memory).numpy().T
+        backward, opposed = self._too_low(leaning, trusted), self._too_low(agreement, trusted)
+        round.note("cosine_to_path", leaning)
+        round.note("cosine_to_others", agreement)
+        _leave_out(round, backward | opposed, np.where(backward, "pulls_backward", "opposes_most"))
+        round.count("same_way")
+        path.add_(round.weighted_mean()).nan_to_num_()
+
+
+def _shared(excess: Tensor) -> np.ndarray:
+    """For each row, the root of its largest product with another: the length of what the two have in common."""
+    rows = Updates(excess)
+    return np.sqrt((rows.cosines * np.outer(rows.norms, rows.norms) * (1 - np.eye(len(rows)))).max(axis=1))
+
+
+class SharedExcess(Stage):
+    """Leave out clients that overstep the usual range of values far, and in the same places as another client.
+
+    A backdoor or a swapped label needs numbers that honest training leaves alone, and every attacker needs the same
+    ones. A client that is unusual all by itself stays in.
+    """
+
+    name = "shared_excess"
+    title = "Leave out who oversteps together"
+    paper = OUR_OWN
+    needs_identities = True
+
+    threshold: float = Field(
+        0.12, gt=0, le=1e6, title="Threshold", description="For the shared excess, as a share of the median size."
+    )
+    width: float = _width(8)
+    memory: int = _memory()
+
+    def vectors_per_client(self) -> int:
+        return 1
+
+    def apply(self, round: Round) -> None:
+        excess = _capped(round, self.width)
+        torch.sub(round.updates.matrix, excess, out=excess)
+        # The habit shows a patient attacker, and this round alone a sudden one.
+        shared = np.maximum(_shared(_habits(round, excess, self.memory)), _shared(excess))
+        scores = ratio(shared, np.median(round.norms))
+        # Where each client trains numbers of its own, the honest majority oversteps too.
+        threshold = max(self.threshold, 2 * float(np.median(scores)))
+        round.score("shared_excess", scores, threshold)
+        out = scores > threshold * np.where(_were_out(round), RELEASE, 1)
+        _leave_out(round, out, "oversteps_together")
+        round.count("in_range")
+
+
+class WinsorizedMean(Stage):
+    """For each of the model's numbers, cap the values that lie far from the median, and average."""
+
+    name = "winsorized_mean"
+    title = "Cap unusual values and average"
+    paper = OUR_OWN
+    phase = Phase.COMBINE
+
+    width: float = _width(3)
+
+    def apply(self, round: Round) -> None:
+        capped = Updates(_capped(round, self.width))
+        round.aggregate = capped.combination(round.weights / round.weights.sum())
+
+
+class Bulwark(Defense):
+    """The defense to choose when you do not know the attack. It needs no attacker count and no clean data.
+
+    It shortens updates to one and a half times the median size, and counts clients that keep sending the same only
+    once. It leaves out those who keep pulling backward, and those who overstep the usual range of values together.
+    Of the rest it caps each unusual number and takes the average.
+
+    It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
+    data still do harm, and numbers that only a minority of clients train are not learned.
+    """
+
+    name = "bulwark"
+    title = "Bulwark"
+    paper = OUR_OWN
+    assumes = "An honest majority."
+    suggested = True
+
+    def stages(self) -> list[Defense]:
+        return [ClipToMedianNorm(factor=1.5), OneVoice(), SameWay(), SharedExcess(), WinsorizedMean()]
