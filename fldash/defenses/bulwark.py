@@ -195,7 +195,7 @@ class Bulwark(Defense):
     """The defense to choose when you do not know the attack. It needs no attacker count and no clean data.
 
     It shortens updates to one and a half times the median size, and counts clients that keep sending the same only
-    once. It leaves out those who keep pulling backward, and those who overstep the usual range of values together.
+    once. It leaves out those who overstep the usual range of values together, and those who keep pulling backward.
     Of the rest it caps each unusual number and takes the average.
 
     It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
@@ -209,4 +209,4 @@ class Bulwark(Defense):
     suggested = True
 
     def stages(self) -> list[Defense]:
-        return [ClipToMedianNorm(factor=1.5), OneVoice(), SameWay(), SharedExcess(), WinsorizedMean()]
+        return [ClipToMedianNorm(factor=1.5), OneVoice(), SharedExcess(), SameWay(), WinsorizedMean()]
