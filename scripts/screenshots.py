@@ -15,8 +15,9 @@ from fldash.presets import preset_values
 from fldash.runs import open_library, sweeps
 from fldash.runs.sweep_launch import launch_sweep, prepare
 from fldash.sweep import Sweep
-from tests.browser.driver import Visitor, launch_chromium, serve, settle
+from tests.browser.driver import Visitor, choose, launch_chromium, serve, settle
 from tests.helpers import ROOT, drain, stored
+from tests.tables.samples import clinics
 
 RUNS = {
     "flame": ("backdoor_flame", {}),
@@ -59,6 +60,17 @@ def shoot(page: Page, address: str, path: Path, *, whole: bool = False, scroll_t
     page.set_viewport_size(size)
 
 
+def shoot_import(page: Page, path: Path) -> None:
+    page.goto("/data")
+    file = {"name": "clinics.csv", "mimeType": "text/csv", "buffer": clinics().to_csv(index=False).encode()}
+    page.locator("input[type=file]").set_input_files(file)
+    choose(page, "Label", "outcome")
+    choose(page, "Site", "site")
+    page.get_by_role("button", name="Save the data set").scroll_into_view_if_needed()
+    settle(page)
+    page.screenshot(path=path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--review", type=Path, metavar="FOLDER")
@@ -84,6 +96,7 @@ def main() -> None:
                     for name in ("flame", "new", "compare", "demo3", "story", "arena"):
                         shoot(visitor.page, pages[name], images / f"{name}.png")
                     shoot(visitor.page, pages["flame"], images / "inspector.png", scroll_to="up close")
+                    shoot_import(visitor.page, images / "data.png")
                 return
             options.review.mkdir(parents=True, exist_ok=True)
             for size in ((1366, 768), (1920, 1080)):

@@ -54,7 +54,10 @@ def test_training_gives_the_same_model(model, training):
     assert_close(got, want, 1e-3)
 
 
-@pytest.mark.parametrize("changes", [{"defense": "fedmdd"}, {"model": "cnn", "defense": "flame"}, {"training": "saga"}])
+@pytest.mark.parametrize(
+    "changes",
+    [{"defense": "fedmdd"}, {"defense": "bulwark"}, {"model": "cnn", "defense": "flame"}, {"training": "saga"}],
+)
 def test_resuming_gives_the_unbroken_run(changes, tmp_path):
     plan = preflight(small(changes, device="cuda", rounds=7))
     first = Simulation(plan)

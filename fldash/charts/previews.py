@@ -27,7 +27,7 @@ def class_mix(counts: np.ndarray, class_names: Sequence[str], clients: int, site
     trace = {
         "type": "heatmap",
         "z": counts.T.tolist(),
-        "x": [text(site) for site in sites[: len(counts)]] or list(range(len(counts))),
+        "x": [text(site) for site in sites[: len(counts)]] if sites else list(range(len(counts))),
         "y": [text(name) for name in class_names],
         "colorscale": scale_to(KEPT),
         "zmin": 0,

@@ -1,5 +1,7 @@
 """How the model does at each site."""
 
+from typing import Any
+
 import pandas as pd
 
 from fldash import words
@@ -22,7 +24,7 @@ def site_table(history: History) -> pd.DataFrame | None:
     if not latest.get("sites"):
         return None
     classes = about["classes"] if len(about["classes"]) <= MOST_CLASSES else []
-    whole = {key: latest[key] for key in ("accuracy", "balanced_accuracy", "auc")} | {
+    whole: dict[str, Any] = {key: latest[key] for key in ("accuracy", "balanced_accuracy", "auc")} | {
         "rows": about["test_samples"],
         "recall": [row[at] / sum(row) if sum(row) else None for at, row in enumerate(latest["confusion"])],
     }

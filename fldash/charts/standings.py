@@ -173,8 +173,11 @@ class Standings:
         return {name: table.reindex(columns=self.defenses) for name, table in tables.items() if len(table) > 1}
 
     def problems(self) -> pd.DataFrame:
-        troubled = self.runs[self.runs["status"].isin(["refused", "failed"])].drop_duplicates(
-            ["defense", "scenario", "problem"]
-        )
-        troubled = troubled.assign(status=troubled["status"].replace(STATES))
+        keys = ["defense", "scenario", "problem"]
+        troubled = self.runs[self.runs["status"].isin(["refused", "failed"])].drop_duplicates(keys)
+        shared_by = troubled.groupby(["defense", "problem"])["scenario"].transform("size")
+        troubled = troubled.assign(
+            status=troubled["status"].replace(STATES),
+            scenario=troubled["scenario"].mask((shared_by == len(self.scenarios)) & (shared_by > 1), "All"),
+        ).drop_duplicates(keys)
         return troubled[["defense", "scenario", "status", "problem"]].rename(columns=str.capitalize)

@@ -26,7 +26,10 @@ class ImportedSource(DataSource):
         imported = store.load(files[0])
         about, arrays = imported.about, imported.arrays
         return Dataset(
-            *(arrays[name] for name in ("train_x", "train_y", "test_x", "test_y")),
+            arrays["train_x"],
+            arrays["train_y"],
+            arrays["test_x"],
+            arrays["test_y"],
             class_names=about["classes"],
             peak=about["peak"],
             columns=[Column(**column) for column in about["columns"]],

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fldash.defenses.base import Defense, Phase, Stage
 from fldash.defenses.flame import ClipToMedianNorm
-from fldash.defenses.geometry import Updates, ratio
+from fldash.defenses.geometry import Updates, host, ratio
 from fldash.defenses.round import Round
 
 OUR_OWN = "Our own: empirical, without a proof"
@@ -92,49 +92,6 @@ class OneVoice(Stage):
         round.count("distinct")
 
 
-class SameWay(Stage):
-    """Leave out clients that keep pulling against the way training has come, or against most other clients.
-
-    Late in training honest updates hardly agree, yet each still leans the way of the path so far, which a reversed
-    one does not. An attacker who leans that way too and pushes sideways makes the honest clients push back, and so
-    comes to oppose most of them.
-    """
-
-    name = "same_way"
-    title = "Leave out who pulls backward"
-    paper = OUR_OWN
-    needs_identities = True
-
-    width: float = _width(3)
-    margin: float = Field(
-        0.06, ge=0, le=2, title="Margin", description="A cosine this close to the usual one is always accepted."
-    )
-    memory: int = _memory()
-
-    def _too_low(self, cosines: np.ndarray, trusted: np.ndarray) -> np.ndarray:
-        usual = np.median(cosines[trusted])
-        deviation = np.median(np.abs(cosines[trusted] - usual))
-        return cosines < usual - max(self.width * deviation, self.margin, (1 - ENOUGH) * usual)
-
-    def apply(self, round: Round) -> None:
-        updates = round.updates
-        # Those left out last time do not set the standard, or they would stretch it until they fit.
-        trusted = ~_were_out(round)
-        if 2 * trusted.sum() <= len(round):
-            trusted = round.all_rows
-        path = round.memory.setdefault("path", round.zeros())
-        with_path = updates.cosines_to(path if path.any() else round.median_and_deviation[0])
-        with_others = np.median(updates.cosines[:, trusted], axis=1)
-        cosines = torch.from_numpy(np.stack([with_path, with_others], axis=1))
-        leaning, agreement = _habits(round, cosines, self.memory).numpy().T
-        backward, opposed = self._too_low(leaning, trusted), self._too_low(agreement, trusted)
-        round.note("cosine_to_path", leaning)
-        round.note("cosine_to_others", agreement)
-        _leave_out(round, backward | opposed, np.where(backward, "pulls_backward", "opposes_most"))
-        round.count("same_way")
-        path.add_(round.weighted_mean()).nan_to_num_()
-
-
 def _shared(excess: Tensor) -> np.ndarray:
     """For each row, the root of its largest product with another: the length of what the two have in common."""
     rows = Updates(excess)
@@ -174,6 +131,49 @@ class SharedExcess(Stage):
         out = scores > threshold * np.where(_were_out(round), RELEASE, 1)
         _leave_out(round, out, "oversteps_together")
         round.count("in_range")
+
+
+class SameWay(Stage):
+    """Leave out clients that keep pulling against the way training has come, or against most other clients.
+
+    Late in training honest updates hardly agree, yet each still leans the way of the path so far, which a reversed
+    one does not. An attacker who leans that way too and pushes sideways makes the honest clients push back, and so
+    comes to oppose most of them.
+    """
+
+    name = "same_way"
+    title = "Leave out who pulls backward"
+    paper = OUR_OWN
+    needs_identities = True
+
+    width: float = _width(3)
+    margin: float = Field(
+        0.06, ge=0, le=2, title="Margin", description="A cosine this close to the usual one is always accepted."
+    )
+    memory: int = _memory()
+
+    def _too_low(self, cosines: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        usual = np.median(cosines[trusted])
+        deviation = np.median(np.abs(cosines[trusted] - usual))
+        return cosines < usual - max(self.width * deviation, self.margin, (1 - ENOUGH) * usual)
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        # Those left out last time do not set the standard, or they would stretch it until they fit.
+        trusted = ~_were_out(round)
+        if 2 * trusted.sum() <= len(round):
+            trusted = round.all_rows
+        path = round.memory.setdefault("path", round.zeros())
+        with_path = updates.cosines_to(path if path.any() else round.median_and_deviation[0])
+        with_others = np.median(updates.cosines[:, trusted], axis=1)
+        cosines = torch.as_tensor(np.stack([with_path, with_others], axis=1), device=path.device)
+        leaning, agreement = host(_habits(round, cosines, self.memory)).T
+        backward, opposed = self._too_low(leaning, trusted), self._too_low(agreement, trusted)
+        round.note("cosine_to_path", leaning)
+        round.note("cosine_to_others", agreement)
+        _leave_out(round, backward | opposed, np.where(backward, "pulls_backward", "opposes_most"))
+        round.count("same_way")
+        path.add_(round.weighted_mean()).nan_to_num_()
 
 
 class WinsorizedMean(Stage):

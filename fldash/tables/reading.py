@@ -230,7 +230,8 @@ def _under_header(rows: Iterator[Row]) -> Table:
     place = _header_place(top)
     (line, header), body = top[place], chain(top[place + 1 :], rows)
     width, named = len(header), max(at for at, cell in enumerate(header, start=1) if cell.strip())
-    chunks, short = [], {}
+    chunks: list[Any] = []
+    short: dict[int, int] = {}
     while chunk := list(islice(body, CHUNK_ROWS)):
         _check_size((len(chunks) * CHUNK_ROWS + len(chunk)) * width)
         for number, row in chunk:

@@ -73,7 +73,7 @@ def _own() -> dict[str, Any] | None:
         defenses = _several(
             "Defenses",
             {name: one for name, one in Defense.nestable().items() if one.kind == "defense"},
-            ["median", "flame"],
+            ["median", "flame", "bulwark"],
         )
         attacks = _several("Attacks", Attack.nestable(), ["sign_flip", "backdoor"])
         shares = st.multiselect(

@@ -24,6 +24,7 @@ def test_a_table_goes_from_upload_to_a_ranking(page, served):
     page.get_by_role("button", name="Which defense for us?").first.click()
     expect(page.get_by_text(re.compile(r"^(\d+) of \1 runs done"))).to_be_visible(timeout=120_000)
     expect(page.get_by_role("cell", name=re.compile("needs at least 3 clients")).first).to_be_visible()
+    page.get_by_role("tab", name="Ranking by worst case").click()
     expect(page.get_by_text(re.compile("secure aggregation")).first).to_be_visible()
     sweep = sweeps.load(served, int(page.url.rpartition("=")[2]))
     attacked = {site for run in sweep.runs.values() for one in run.experiment["attacks"] for site in one["sites"]}
@@ -38,5 +39,5 @@ def test_the_live_page_names_the_sites(page, served):
     page.get_by_role("tab", name="Per site").click()
     for site in SITES:
         expect(page.get_by_role("cell", name=site, exact=True).first).to_be_visible()
-    expect(plot(page, "Who").first.get_by_text("Genève")).to_be_visible()
-    assert traces(page, "Who")[0]["y"][0] == "Bern"
+    expect(plot(page, "Who was listened to").first.get_by_text("Genève")).to_be_visible()
+    assert traces(page, "Who was listened to")[0]["y"][0] == "Bern"
