@@ -13,6 +13,10 @@ from fldash.defenses.round import Round
 OUR_OWN = "Our own: empirical, without a proof"
 ENOUGH = 0.25
 """A client with this share of the usual cosine still helps, however much the others agree."""
+SMALL_GROUP = 0.1
+"""Honest clients with like data are copies too. A group of up to this share of a round is heard in full."""
+TWIN_SHARE = 0.6
+"""Copies are nearer to each other than this share of the usual distance to a client's nearest."""
 RELEASE = 2 / 3
 """A client that overstepped is let back in below this share of the threshold, so that it does not flicker."""
 
@@ -55,7 +59,7 @@ def _capped(round: Round, width: float) -> Tensor:
 
 
 class OneVoice(Stage):
-    """Where several clients keep sending nearly the same, hear just one of them, drawn by lot each round.
+    """Where over a tenth of the clients keep sending nearly the same, hear just one of them, drawn by lot each round.
 
     Jitter does not hide copies, since it averages out over rounds. Copying an honest client does not silence it.
     """
@@ -70,6 +74,12 @@ class OneVoice(Stage):
     )
     memory: int = _memory()
 
+    def rows_needed(self) -> int:
+        return 3
+
+    def fewest_rows(self) -> int:
+        return 1
+
     def vectors_per_client(self) -> int:
         return 1
 
@@ -83,19 +93,23 @@ class OneVoice(Stage):
         # Two clients far from everyone else may be that much farther apart and still be copies.
         gaps = ratio(distances, np.maximum(np.minimum.outer(reach, reach), np.median(reach)), otherwise=1.0)
         np.fill_diagonal(gaps, np.inf)
-        heard = ~round.all_rows
+        closest = gaps.min(axis=1)
+        # Where most clients have a near twin, as when each holds one class, having one is no sign of collusion.
+        copies = gaps < min(self.closeness, TWIN_SHARE * np.median(closest))
+        heard = 1 + copies.sum(axis=1) <= SMALL_GROUP * len(round)
         for row in round.shuffled():
-            heard[row] = not (gaps[row, heard] < self.closeness).any()
+            heard[row] |= not copies[row, heard].any()
         if len(round) > 1:
-            round.note("closest_gap", gaps.min(axis=1))
+            round.note("closest_gap", closest)
         round.leave_out(~heard, "copy")
         round.count("distinct")
 
 
 def _shared(excess: Tensor) -> np.ndarray:
-    """For each row, the root of its largest product with another: the length of what the two have in common."""
+    """For each row, the greatest length that it has in common with another. A long one cannot frame a short one."""
     rows = Updates(excess)
-    return np.sqrt((rows.cosines * np.outer(rows.norms, rows.norms) * (1 - np.eye(len(rows)))).max(axis=1))
+    alike = np.sqrt(np.maximum(rows.cosines, 0)) * (1 - np.eye(len(rows)))
+    return (alike * np.minimum.outer(rows.norms, rows.norms)).max(axis=1)
 
 
 class SharedExcess(Stage):
@@ -165,7 +179,8 @@ class SameWay(Stage):
             trusted = round.all_rows
         path = round.memory.setdefault("path", round.zeros())
         with_path = updates.cosines_to(path if path.any() else round.median_and_deviation[0])
-        with_others = np.median(updates.cosines[:, trusted], axis=1)
+        others = np.ma.masked_array(updates.cosines, np.eye(len(round), dtype=bool) | ~trusted)
+        with_others = np.ma.median(others, axis=1).filled(0)
         cosines = torch.as_tensor(np.stack([with_path, with_others], axis=1), device=path.device)
         leaning, agreement = host(_habits(round, cosines, self.memory)).T
         backward, opposed = self._too_low(leaning, trusted), self._too_low(agreement, trusted)
@@ -189,23 +204,26 @@ class WinsorizedMean(Stage):
     def apply(self, round: Round) -> None:
         capped = Updates(_capped(round, self.width))
         round.aggregate = capped.combination(round.weights / round.weights.sum())
+        if round.stages == 1:
+            round.judge_no_client()
 
 
 class Bulwark(Defense):
     """The defense to choose when you do not know the attack. It needs no attacker count and no clean data.
 
-    It shortens updates to one and a half times the median size, and counts clients that keep sending the same only
+    It shortens updates to one and a half times the median size, and counts a bloc that keeps sending the same only
     once. It leaves out those who overstep the usual range of values together, and those who keep pulling backward.
     Of the rest it caps each unusual number and takes the average.
 
     It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
-    data still do harm, and numbers that only a minority of clients train are not learned.
+    data still do harm. Where each client holds only a class or two, it costs much accuracy, as the median does. It
+    helps little with a handful of clients, and does harm when clients send single-sample gradients.
     """
 
     name = "bulwark"
     title = "Bulwark"
     paper = OUR_OWN
-    assumes = "An honest majority."
+    assumes = "An honest majority, at least 3 clients a round, and stable client identities."
     suggested = True
 
     def stages(self) -> list[Defense]:
