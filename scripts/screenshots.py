@@ -1,6 +1,6 @@
 """Make the pictures in docs/images from real runs: python -m scripts.screenshots
 
-With --review FOLDER, every page instead, whole, light and dark, at two sizes and under four defenses.
+With --review FOLDER, every page instead, whole, light and dark, at two sizes and under five defenses.
 """
 
 import argparse
@@ -23,6 +23,7 @@ RUNS = {
     "flame": ("backdoor_flame", {}),
     "loses": ("flame_loses", {}),
     "fedmdd": ("fedmdd_mix", {"data.name": "fashion_mini", "rounds": 15}),
+    "bulwark": ("mixed_attack", {"defense": "bulwark", "name": "Bulwark against a mixed attack"}),
     "median": ("sign_flip_median", {}),
     "saga": ("byrd_saga", {"rounds": 4000, "record_every": 50}),
 }
@@ -81,7 +82,7 @@ def main() -> None:
         home = options.home or Path(scratch) / "home"
         os.environ["FLDASH_HOME"] = str(home)
         ids, browser = make_runs(), launch_chromium(playwright)
-        pages = {key: f"/live?run={ids[key]}" for key in ("flame", "fedmdd", "median", "saga")}
+        pages = {key: f"/live?run={ids[key]}" for key in RUNS if key != "loses"}
         pages |= {name: f"/{name}" for name in ("new", "methods", "arena", "data")} | {
             "home": "/",
             "contest": "/arena?sweep=new",

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from fldash import words
+from fldash.charts.sites import MOST_SITES
 from fldash.runs.sweeps import StoredSweep
 from storage import Run
 
@@ -18,7 +19,7 @@ NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "h
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
 SERIOUS_HARM = 0.1
-MOST_SITES = 200
+INSEPARABLE = "cannot separate them"
 
 
 def _harm(run: Run, control: Run | None) -> float | None:
@@ -38,10 +39,10 @@ def separation(differences: pd.Series, test_rows: float = math.inf) -> str:
     from scipy.stats import t
 
     if len(differences) < 2:
-        return "One seed cannot separate them" if len(differences) else words.MISSING
+        return f"One seed {INSEPARABLE}" if len(differences) else words.MISSING
     of_seeds = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
     margin = math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows))
-    verdict = "worse" if differences.mean() > margin else "the evidence cannot separate them"
+    verdict = "worse" if differences.mean() > margin else f"the evidence {INSEPARABLE}"
     return f"{words.points(differences.mean())} ± {100 * margin:.1f}: {verdict}"
 
 
@@ -113,13 +114,25 @@ class Standings:
     def test_rows(self) -> int:
         return min((run.about["test_samples"] for run in self.sweep.runs.values()), default=1)
 
+    @cached_property
+    def _effective_test_rows(self) -> float:
+        """Balanced accuracy is as uncertain as plain accuracy on this many rows: a rare class counts as much as any."""
+        counts = [
+            [count for count in run.about["test_samples_by_class"] if count]
+            for run in self.sweep.runs.values()
+            if run.final.get("balanced_accuracy") is not None
+        ]
+        return min((len(one) ** 2 / sum(1 / count for count in one) for one in counts), default=self.test_rows)
+
+    def _behind_first(self, defense: str) -> pd.Series:
+        return (self._worst_by_seed[defense] - self._worst_by_seed[self.worst.index[0]]).dropna()
+
     def _against_first(self, defense: str) -> str:
         if missing := self.worst.at[defense, "missing"]:
             return f"No result in {words.plural(missing, 'scenario')}"
-        first, seeds = self.worst.index[0], self._worst_by_seed
-        return (
-            words.MISSING if defense == first else separation((seeds[defense] - seeds[first]).dropna(), self.test_rows)
-        )
+        if defense == self.worst.index[0]:
+            return words.MISSING
+        return separation(self._behind_first(defense), self._effective_test_rows)
 
     def conclusion(self) -> list[str]:
         """The answer, in sentences."""
@@ -131,7 +144,7 @@ class Standings:
         found = [f"{'So far, ' * is_partial}{first} has the best worst case: {figures}."]
         if is_partial:
             return found
-        if close := [defense for defense in others if "cannot separate" in self._against_first(defense)]:
+        if close := [defense for defense in others if INSEPARABLE in self._against_first(defense)]:
             found.append(f"The evidence cannot separate it from: {', '.join(close)}.")
         if best["harm"] > SERIOUS_HARM:
             found.append("That harm is serious: none of these defenses stops every attack here.")

@@ -87,7 +87,7 @@ class BoundNoise(Stage):
 class Flame(Defense):
     """Keep the majority of updates that point the same way, shorten the long ones, and add a little noise.
 
-    Expect about four in ten honest clients to sit out each round: the cluster stops growing at a majority. The noise
+    Expect three or four in ten honest clients to sit out each round: the cluster stops growing at a majority. The noise
     gives no privacy guarantee, because the clip bound depends on the data.
     """
 

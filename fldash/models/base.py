@@ -10,6 +10,8 @@ from torch import Tensor
 
 from fldash.method import Method
 
+GPU_COHORT_VALUES = 500_000_000
+
 
 class Weights(NamedTuple):
     params: Tensor

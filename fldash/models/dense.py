@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from fldash import limits
-from fldash.models.base import Batch, Cohort, Model, Network, Weights
+from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network, Weights
 
 CPU_COHORT_VALUES = 640_000
-GPU_COHORT_VALUES = 500_000_000
 
 
 def _first_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

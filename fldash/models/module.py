@@ -11,9 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional
 
-from fldash.models.base import Batch, Cohort, Model, Network, Weights
-
-GPU_COHORT_VALUES = 500_000_000
+from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network, Weights
 
 
 @contextmanager

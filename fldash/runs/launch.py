@@ -23,7 +23,7 @@ from storage import Run, runs
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
 NOT_ENGINE = {"ui", "cli", "charts", "runs", "presets", "_app", "words.py", "estimate.py", "catalog.py"}
-NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py", "recommend.py", "flower.py", "tables"}
+NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py", "recommend.py", "flower", "tables"}
 
 
 @cache
@@ -187,5 +187,6 @@ def about(plan: Plan) -> dict[str, Any]:
         "is_image": data.is_image,
         "sites": data.sites.names if data.sites else [],
         "test_samples": len(data.test_y),
+        "test_samples_by_class": np.bincount(data.test_y).tolist(),
         "parameters": plan.network.size,
     }

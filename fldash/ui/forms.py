@@ -76,6 +76,10 @@ class Form:
         self.place_for_errors(path, title)
         return options[name]
 
+    def offer(self, label: str, name: str, key: str) -> None:
+        """A button that picks a method in the `choose` of this key."""
+        st.button(label, on_click=st.session_state.update, args=({self._widget_key(f"{key}-name"): name},))
+
     def several(self, title: str, options: Sequence[str], chosen: Sequence[str], path: str, key: str) -> list[str]:
         found = st.multiselect(title, options, chosen, key=self._widget_key(key), persist_state="session")
         self.place_for_errors(path, title)

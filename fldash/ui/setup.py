@@ -14,6 +14,7 @@ from fldash.attacks import Attack, Member
 from fldash.charts import previews
 from fldash.data import Dataset, DataSource
 from fldash.defenses import Defense
+from fldash.defenses.bulwark import Bulwark
 from fldash.errors import InputError, Problem
 from fldash.experiment import Experiment, read_toml
 from fldash.models import Model
@@ -31,6 +32,10 @@ from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
+SUGGESTION = (
+    "Don't know which attack to expect? Bulwark has the best worst case in the Arena's Gauntlet. It is our own design: "
+    "empirical, and without a proof."
+)
 
 
 def show() -> None:
@@ -165,6 +170,10 @@ def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> 
     idea, *notes = defense.paragraphs()
     plain(idea, "body")
     st.caption(literal("\n".join(filter(None, [defense.assumes and f"It assumes: {defense.assumes}", *notes]))))
+    if defense.name != Bulwark.name:
+        with st.container(border=True, gap="xsmall"):
+            st.caption(SUGGESTION)
+            form.offer("Use Bulwark", Bulwark.name, "defense")
     values["defense"] = {"name": defense.name}
     if defense.model_fields:
         with st.expander("Its settings", expanded="stages" in defense.model_fields):

@@ -141,3 +141,16 @@ def test_home_renames_clones_and_deletes(page, served):
     assert served.find(run.id)
     page.get_by_role("button", name="Delete for good").click()
     wait_for(lambda: served.find(run.id) is None)
+
+
+def test_the_form_suggests_bulwark_and_the_live_page_gives_its_reasons(page, served):
+    page.goto("/new")
+    type_into(page, "Rounds", 3)
+    page.get_by_role("button", name="Use Bulwark").click()
+    expect(page.get_by_text(re.compile("found by experiment, and comes with no proof"))).to_be_visible()
+    page.get_by_text("Also run the controls").click()
+    settle(page)
+    page.get_by_role("button", name="Launch").click()
+    run = served.get(run_id(page))
+    assert (run.experiment["defense"]["name"], run.experiment["rounds"]) == ("bulwark", 3)
+    expect(page.get_by_text(re.compile("pulling the same way")).first).to_be_visible(timeout=60_000)
