@@ -67,7 +67,7 @@ def shoot_import(page: Page, path: Path) -> None:
     page.locator("input[type=file]").set_input_files(file)
     choose(page, "Label", "outcome")
     choose(page, "Site", "site")
-    page.get_by_role("button", name="Save the data set").scroll_into_view_if_needed()
+    page.get_by_role("button", name="Save the data set").wait_for()
     settle(page)
     page.screenshot(path=path)
 
