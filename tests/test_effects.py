@@ -57,7 +57,7 @@ KEEPS_ACCURACY = {
             "arc",
         ]
     ),
-    **dict.fromkeys(["dnc", "caf", "meamed", "mda", "signguard", "lasa"]),
+    **dict.fromkeys(["dnc", "caf", "meamed", "mda", "signguard", "lasa", "bulwark"]),
     "sign_sgd": {"name": "sign_sgd", "step": 0.03},
     "norm_clip": {"name": "norm_clip", "max_norm": 0.7},
     "static_clip": {"name": "static_clip", "max_norm": 0.7},
@@ -66,6 +66,7 @@ KEEPS_ACCURACY = {
 }
 STOPS_TARGETING = {
     "flame": ("flame", {"attacks": BACKDOOR}),
+    "bulwark": ("bulwark", {"attacks": BACKDOOR}),
     "robust_lr": ({"name": "robust_lr", "theta": 6}, {"attacks": BACKDOOR}),
     "deepsight": ("deepsight", {"attacks": [BACKDOOR[0] | {"poison_fraction": 0.9}]}),
     "foolsgold": ("foolsgold", CLONES),
@@ -136,6 +137,7 @@ SLIPS_PAST = {
     "min_sum": ({"direction": "unit"}, "multi_krum"),
     "fang_krum": ({}, "krum"),
     "fang_trimmed": ({}, "trimmed_mean"),
+    "blend_in": ({}, "median"),
     "mimic": ({}, "median"),
     "adaptive": ({"sizes": 3}, "multi_krum"),
 }

@@ -57,7 +57,7 @@ def test_every_kind_of_method_can_be_plugged_in(cli, plugin):
         "halves",
         "first",
     }
-    assert final(data="halves", model="tiny", attacks=["halve"], defense="first", rounds=12)["accuracy"] > 0.8
+    assert final(data="halves", model="tiny", attacks=["halve"], defense="first", clients=2)["accuracy"] > 0.8
 
 
 def test_check_names_what_a_method_gets_wrong(cli, plugin):

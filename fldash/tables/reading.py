@@ -163,7 +163,9 @@ def _parquet(content: bytes, filename: str) -> Table:
         _check_size(file.metadata.num_rows * file.metadata.num_columns)
         frame = file.read().to_pandas()
         return Table(_typed(frame.reset_index(drop=not any(frame.index.names))))
-    except (ArrowException, OSError, UnicodeError) as error:
+    except InputError:
+        raise
+    except (ArrowException, OSError, ValueError, LookupError, TypeError) as error:  # the last three: damaged metadata
         raise InputError(f"{filename} cannot be opened as Parquet: {error}") from error
 
 

@@ -18,7 +18,7 @@ SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>fldash<
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">
 <body style="font: 1.1rem system-ui; max-width: 30rem; margin: 20vh auto"><h1>This dashboard needs a token</h1>
 <p>{hint} Whoever started it saw the token in their terminal.</p>
-<form onsubmit="const to = new URL(location); to.searchParams.set('token', this.token.value.trim());
+<form onsubmit="const to = new window.URL(location); to.searchParams.set('token', this.token.value.trim());
 location = to; return false"><input name="token" type="password" aria-label="Token" size="36" autofocus>
 <button>Open</button></form>"""
 

@@ -65,8 +65,8 @@ class Visitor:
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
 
     def assert_clean(self):
-        assert self.outside == []
-        assert self.errors == []
+        assert self.outside == [], self.outside
+        assert self.errors == [], self.errors
         assert self.page.get_by_test_id("stException").all_inner_texts() == []
 
     def __enter__(self):
