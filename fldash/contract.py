@@ -227,9 +227,9 @@ def it_is_honest_outside_its_schedule(attack: Attack) -> None:
     # Both are split alike, since an attack may take samples for itself.
     dormant = _experiment(attack, **{"attacks.0.start": 100})
     simulation = Simulation(preflight(dormant))
-    rows = simulation.federation.play(simulation.weights, 1, simulation.state).rows
+    rows = simulation.arrivals(1).rows
     simulation.federation.attack_of[:] = -1
-    honest = simulation.federation.play(simulation.weights, 1, simulation.state).rows
+    honest = simulation.arrivals(1).rows
     _require(torch.equal(rows, honest), "It acts before its first round.")
     _require(not torch.equal(_final(dormant), _final(_experiment(attack))), "It changes nothing when it is active.")
 

@@ -42,8 +42,6 @@ class Federation:
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
         self._needs_last_update = any(job.steering and job.steering.frozen_share for job in self._poisoned.values())
-        self.rehearse: Callable[[Arrivals], Tensor] = lambda arrivals: arrivals.rows.mean(0)
-        """What the server would make of some arrivals. The simulation puts its defense here."""
         self._client_bound = min(filter(None, (s.client_bound() for s in recipe(self.experiment.rule))), default=None)
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: max(step.root_samples() for step in recipe(self.experiment.defense))]
@@ -117,7 +115,10 @@ class Federation:
         usable = self.experiment.attacks[number].usable(len(job.rows), rng)
         return job if usable is None else job._replace(usable=usable)
 
-    def play(self, weights: Weights, round: int, state: dict[str, Any]) -> Arrivals:
+    def play(
+        self, weights: Weights, round: int, state: dict[str, Any], foresee: Callable[[Arrivals], Tensor]
+    ) -> Arrivals:
+        """`foresee` tells an attacker what the server would make of some arrivals."""
         experiment, clients = self.experiment, self.participants(round)
         active = np.array([attack.is_active(round) for attack in experiment.attacks] + [False])
         doing = np.where(active[self.attack_of[clients]], self.attack_of[clients], -1)  # each one's attack right now
@@ -146,7 +147,7 @@ class Federation:
         def rehearse(slots: np.ndarray, forged: Tensor) -> Tensor:
             messages = rows.clone()
             messages[slots] = forged
-            return self.rehearse(arrivals(messages))
+            return foresee(arrivals(messages))
 
         # Faults come first, so that attackers see the honest rows that will really arrive.
         for number in sorted(set(doing.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):

@@ -66,7 +66,6 @@ class Simulation:
             state=self.state["defense"],
             sampling=(experiment.per_round, experiment.clients),
         )
-        self.federation.rehearse = lambda arrivals: self._judge(self.defend.stand_in(), arrivals).aggregate
         self.objective = self._objective()
         self.diverged: str | None = None
 
@@ -107,7 +106,7 @@ class Simulation:
         state["round"] += 1
         self.server.step = experiment.server_lr * experiment.training.step(self.round)
         self.server.buffers = before.buffers
-        arrivals = self.federation.play(before, self.round, state)
+        arrivals = self.arrivals(self.round)
         verdict = self._judge(self.defend, arrivals)
         state["params"] = before.params + self.server.step * verdict.aggregate
         valid = np.isfinite(verdict.norms)
@@ -122,6 +121,12 @@ class Simulation:
         if self.round % experiment.record_every and not self.is_over:
             return None
         return self._record(arrivals, verdict, rates)
+
+    def arrivals(self, round: int) -> Arrivals:
+        return self.federation.play(self.weights, round, self.state, self._foresee)
+
+    def _foresee(self, arrivals: Arrivals) -> Tensor:
+        return self._judge(self.defend.stand_in(), arrivals).aggregate
 
     def _judge(self, defend: Defender, arrivals: Arrivals) -> Verdict:
         sizes, params = self.federation.sizes[arrivals.clients], self.weights.params

@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -164,3 +166,17 @@ def test_the_python_calls_need_no_database_and_no_dashboard(home):
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
     assert not home.exists()
+
+
+@pytest.mark.parametrize("defense", ["flame", "fedmdd", "bulwark"])
+def test_a_finished_run_is_freed_without_the_cycle_collector(defense):
+    """The collector counts objects and not bytes, so a worker would pile up gigabytes before it ran."""
+    simulation = Simulation(preflight(small(defense=defense, attacks=[{"name": "adaptive", "clients": 2}])))
+    gc.disable()
+    try:
+        list(simulation)
+        large = [weakref.ref(simulation.federation.inputs), weakref.ref(simulation.weights.params)]
+        del simulation
+        assert [held() is None for held in large] == [True, True]
+    finally:
+        gc.enable()
