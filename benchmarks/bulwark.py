@@ -24,7 +24,8 @@ from fldash.presets import preset_values
 KEPT = Path(__file__).with_name(".work") / "bulwark.jsonl"
 GAUNTLET = preset_values("gauntlet")
 BASE = {key: value for key, value in GAUNTLET.items() if key != "sweep"} | {"defense": "bulwark", "seed": 0}
-SCREENED_OUT = 0.1
+SCREENED_OUT = 0.2
+"""Well above Bulwark's own worst harm on any seed, so that no rival is dropped for an unlucky one."""
 Mapper = Callable[..., Iterable[Any]]
 
 ATTACKS = {
@@ -110,7 +111,7 @@ def settings(mapper: Mapper) -> None:
 
 def worst_case(defense: dict[str, Any], seeds: tuple[int, ...] = (0,)) -> tuple[float, str]:
     """On one seed it stops at the first serious harm, so the attacks that most defenses lose to go first."""
-    first, worst = ["backdoor", "ipm", "blend_in", "sign_flip", "alie"], (-1.0, "")
+    first, worst = ["backdoor", "ipm", "sign_flip", "blend_in", "adaptive"], (-1.0, "")
     mixes = GAUNTLET["sweep"]["attacks"]
     for mix in sorted(mixes, key=lambda mix: [*first, name := mix[0]["name"] if mix else ""].index(name)):
         mean = statistics.mean(harm({"defense": defense, "attacks": mix, "seed": seed}) for seed in seeds)
@@ -133,7 +134,7 @@ def screen(mapper: Mapper) -> None:
             told = issubclass(method, AssumesAttackers)
             rivals[f"`{name}`"] = {"name": name} | ({"f": method().largest_f(40, 12)} if told else {})
     found = sorted(zip(mapper(worst_case, rivals.values()), rivals, strict=True))
-    close = [name for (worst, _), name in found if worst <= SCREENED_OUT]
+    close = [name for (worst, _), name in found if worst <= SCREENED_OUT][:5]
     confirmed = dict(zip(close, mapper(worst_case, map(rivals.get, close), [(0, 1, 2)] * len(close)), strict=True))
     lines = [
         [name, f"{100 * confirmed[name][0]:.1f} on three seeds", confirmed[name][1]]
