@@ -5,6 +5,7 @@ Finished runs are kept in benchmarks/.work, so a call goes on where the last one
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import statistics
@@ -19,6 +20,7 @@ from typing import Any
 
 from benchmarks.studies import Changes
 from benchmarks.tables import markdown, publish
+from fldash.errors import InputError
 from fldash.presets import preset_values
 
 KEPT = Path(__file__).with_name(".work") / "bulwark.jsonl"
@@ -114,7 +116,10 @@ def worst_case(defense: dict[str, Any], seeds: tuple[int, ...] = (0,)) -> tuple[
     first, worst = ["backdoor", "ipm", "sign_flip", "blend_in", "adaptive"], (-1.0, "")
     mixes = GAUNTLET["sweep"]["attacks"]
     for mix in sorted(mixes, key=lambda mix: [*first, name := mix[0]["name"] if mix else ""].index(name)):
-        mean = statistics.mean(harm({"defense": defense, "attacks": mix, "seed": seed}) for seed in seeds)
+        try:
+            mean = statistics.mean(harm({"defense": defense, "attacks": mix, "seed": seed}) for seed in seeds)
+        except InputError as refusal:
+            return math.inf, str(refusal)
         worst = max(worst, (mean, " + ".join(f"`{attack['name']}`" for attack in mix) or "no attack"))
         if worst[0] > SCREENED_OUT and len(seeds) == 1:
             break
@@ -139,7 +144,7 @@ def screen(mapper: Mapper) -> None:
     lines = [
         [name, f"{100 * confirmed[name][0]:.1f} on three seeds", confirmed[name][1]]
         if name in confirmed
-        else [name, f"at least {100 * worst:.1f}", against]
+        else [name, "cannot run" if math.isinf(worst) else f"at least {100 * worst:.1f}", against]
         for (worst, against), name in found
     ]
     publish("results.md", "bulwark_screen", markdown(["Defense", "Worst harm", "Against"], lines))
