@@ -63,6 +63,19 @@ def trimmed_mean(matrix: Tensor, trim: int) -> tuple[Tensor, Callable[[], np.nda
     return mean, lambda: share_between(matrix, low, high)
 
 
+def trimmed_means_without_each(matrix: Tensor, trim: int) -> Tensor:
+    """Row i is the trimmed mean of all the other rows. One sort serves them all."""
+    result = torch.empty_like(matrix)
+    kept = len(matrix) - 1 - 2 * trim
+    for columns, ordered in sorted_blocks(matrix):
+        # This window holds one value too many: the row's own, or the end beyond which that lies.
+        window, own = ordered[:, trim : trim + kept + 1] / kept, matrix[:, columns] / kept
+        low, high = window[:, 0].contiguous(), window[:, -1].contiguous()
+        ends = torch.where(own >= high, low, torch.where(own <= low, high, high - own + low))
+        result[:, columns] = ends + window[:, 1:-1].sum(dim=1)
+    return result
+
+
 def mean_around_median(matrix: Tensor, keep: int) -> tuple[Tensor, Callable[[], np.ndarray]]:
     """Per column, the mean of the `keep` values closest to the median; and a way to get each row's share of them."""
     mean, low, high = matrix.new_empty(3, matrix.shape[1])

@@ -1,14 +1,18 @@
 """Defenses that judge updates by a few clean samples that the server holds."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from fldash import limits
 from fldash.defenses.base import AssumesAttackers, Defense, Phase, recipe, run_step
+from fldash.defenses.coordinatewise import TrimmedMean
 from fldash.defenses.defender import Defender
 from fldash.defenses.geometry import norm, ratio
+from fldash.defenses.order import trimmed_means_without_each
 from fldash.defenses.round import Round
 from fldash.errors import InputError, Problem
 
@@ -46,7 +50,7 @@ class FlTrust(Defense):
 class ValidationReject(AssumesAttackers):
     """Try the round without each client in turn, and leave out the f whose presence hurts the clean samples most.
 
-    It costs one aggregation and one test for each client, and is blind to a backdoor that leaves clean samples alone.
+    It costs one test for each client, and is blind to a backdoor that leaves clean samples alone.
     """
 
     name = "validation_reject"
@@ -73,13 +77,19 @@ class ValidationReject(AssumesAttackers):
         rule = Defense.parse({"name": "fedavg", "weighting": "uniform"} if self.base == "fedavg" else self.base)
         return rule.model_copy(update={"f": rule.largest_f(rows, f)}) if isinstance(rule, AssumesAttackers) else rule
 
+    def _trials(self, matrix: Tensor, f: int) -> Iterator[Tensor]:
+        """The base rule's result on all rows, and then without each in turn."""
+        everyone, rule = np.arange(len(matrix)), self._rule(len(matrix) - 1, f)
+        yield Defender(self._rule(len(matrix), f))(matrix).aggregate
+        if isinstance(rule, TrimmedMean):
+            yield from trimmed_means_without_each(matrix, rule.planned_f(len(matrix) - 1))
+        else:
+            yield from (Defender(rule)(matrix[np.delete(everyone, row)]).aggregate for row in everyone)
+
     def apply(self, round: Round) -> None:
-        matrix, everyone, f = round.updates.matrix, np.arange(len(round)), self.attackers(round)
-
-        def trial(rows: np.ndarray) -> tuple[float, float]:
-            return round.try_out(Defender(self._rule(len(rows), f))(matrix[rows]).aggregate, self.val_size)
-
-        loss, error = (np.array(trial(everyone)) - [trial(np.delete(everyone, row)) for row in everyone]).T
+        everyone, f = np.arange(len(round)), self.attackers(round)
+        tried = np.array([round.try_out(trial, self.val_size) for trial in self._trials(round.updates.matrix, f)])
+        loss, error = (tried[0] - tried[1:]).T
         by_loss, by_error = (order[len(round) - f :] for order in (np.lexsort([loss]), np.lexsort([loss, error])))
         worst = {"loss": by_loss, "error": by_error, "union": np.union1d(by_loss, by_error)}[self.metric]
         rejected, impact = np.isin(everyone, worst), error if self.metric == "error" else loss

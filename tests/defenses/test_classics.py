@@ -68,6 +68,30 @@ def test_validation_rejects_the_update_that_hurts(metric):
     assert_close(verdict.aggregate, HARMFUL[verdict.selected].mean(0), 1e-12)
 
 
+@pytest.mark.parametrize(("rows", "trim"), [(2, 0), (4, 1), (9, 0), (9, 2), (9, 3), (40, 12)])
+def test_trimmed_means_without_each_row_match_a_loop(rows, trim):
+    matrix = np.random.default_rng(rows).normal(size=(rows, 200)).astype(np.float32)
+    matrix[:, :80] = matrix[:, :80].round()
+    matrix[: trim + 1, 60:100] = 1e30
+    matrix[-trim - 1 :, 100:120] = -1e30
+    others = [np.sort(np.delete(matrix, row, axis=0).astype(float), axis=0) for row in range(rows)]
+    expected = [ordered[trim : rows - 1 - trim].mean(axis=0) for ordered in others]
+    found = order.trimmed_means_without_each(torch.from_numpy(matrix), trim)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_validation_scores_each_client_by_the_trimmed_mean_of_the_others():
+    updates, server = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32), context()
+
+    def loss(rows):
+        update = torch.from_numpy(np.sort(rows, axis=0)[2:-2].mean(axis=0))
+        return server.try_out(torch.zeros_like(update), update, 100)[0]
+
+    expected = [loss(updates) - loss(np.delete(updates, row, axis=0)) for row in range(7)]
+    verdict = make_defense("validation_reject", context=server, f=2)(updates)
+    np.testing.assert_allclose(verdict.scores, expected, atol=1e-6)
+
+
 def test_a_rule_that_needs_more_than_updates_says_so():
     with pytest.raises(fldash.InputError, match="ServerContext"):
         make_defense("loss_buffer")
