@@ -80,7 +80,7 @@ def cell(row: Changes, column: str) -> str:
     changes = dict(row)
     attackers, attack = changes.pop("attackers", round(0.3 * row.get("clients", BASE["clients"]))), ATTACKS[column]
     changes["attacks"] = [attack | {"clients": attackers}] if attack else []
-    text = f"{100 * harm(changes):.1f}"
+    text = f"{100 * harm(changes):z.1f}"
     return text if attack else f"{text} ({100 * (final(changes)['pooled_fpr'] or 0):.1f})"
 
 

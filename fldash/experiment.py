@@ -151,7 +151,10 @@ class Experiment(Settings):
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with settings replaced by dotted key."""
-        return self.parse(with_changes(self.to_dict(), changes))
+        values = self.to_dict()
+        if "data.name" in changes and self.data.standardize == type(self.data).model_fields["standardize"].default:
+            del values["data"]["standardize"]  # the default that suits pictures would keep a table from training
+        return self.parse(with_changes(values, changes))
 
 
 def read_file(path: str | PathLike[str]) -> dict[str, Any]:

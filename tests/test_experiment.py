@@ -76,6 +76,14 @@ def test_an_unreadable_file_says_why(tmp_path, content, message):
         Experiment.load(tmp_path / "a.toml")
 
 
+def test_a_swapped_data_set_is_scaled_by_its_own_default():
+    pictures, to_table = small(data={"name": "digits"}), {"data.name": "breast_cancer"}
+    assert pictures.changed(to_table).data.standardize
+    assert not pictures.changed(to_table).changed({"data.name": "digits"}).data.standardize
+    assert not pictures.changed(to_table | {"data.standardize": False}).data.standardize
+    assert pictures.changed({"data.standardize": True}).changed({"data.name": "fashion_mini"}).data.standardize
+
+
 def test_swapping_a_method_keeps_the_settings_that_still_apply():
     swapped = small(defense={"name": "multi_krum", "f": 1, "m": 3}).changed({"defense.name": "trimmed_mean"})
     assert swapped.to_dict()["defense"] == {"name": "trimmed_mean", "f": 1}
