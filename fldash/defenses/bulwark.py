@@ -209,15 +209,15 @@ class WinsorizedMean(Stage):
 
 
 class Bulwark(Defense):
-    """The defense to choose when you do not know the attack. It needs no attacker count and no clean data.
+    """A defense for when you know neither the attack nor the number of attackers, and have no clean data.
 
     It shortens updates to one and a half times the median size, and counts a bloc that keeps sending the same only
     once. It leaves out those who overstep the usual range of values together, and those who keep pulling backward.
     Of the rest it caps each unusual number and takes the average.
 
     It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
-    data still do harm. Where each client holds only a class or two, it costs much accuracy, as the median does. It
-    helps little with a handful of clients, and does harm when clients send single-sample gradients.
+    data still do harm. Where each client holds only a class or two, it costs much accuracy. It helps little with a
+    handful of clients, and does harm when clients send single-sample gradients.
     """
 
     name = "bulwark"

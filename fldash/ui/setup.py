@@ -15,6 +15,7 @@ from fldash.charts import previews
 from fldash.data import Dataset, DataSource
 from fldash.defenses import Defense
 from fldash.defenses.bulwark import Bulwark
+from fldash.defenses.trusted import ValidationReject
 from fldash.errors import InputError, Problem
 from fldash.experiment import Experiment, read_toml
 from fldash.models import Model
@@ -32,10 +33,17 @@ from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
-SUGGESTION = (
-    "Don't know which attack to expect? Bulwark has the best worst case in the Arena's Gauntlet. It is our own design: "
-    "empirical, and without a proof."
-)
+SUGGESTIONS = {
+    ValidationReject.name: (
+        "Use rejection by validation",
+        "Don't know which attack to expect? Rejection by validation had the best worst case that we measured. It "
+        "needs clean samples on the server, and the number of attackers.",
+    ),
+    Bulwark.name: (
+        "Use Bulwark",
+        "Bulwark came second and needs neither. It is our own design: empirical, and without a proof.",
+    ),
+}
 
 
 def show() -> None:
@@ -170,10 +178,11 @@ def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> 
     idea, *notes = defense.paragraphs()
     plain(idea, "body")
     st.caption(literal("\n".join(filter(None, [defense.assumes and f"It assumes: {defense.assumes}", *notes]))))
-    if defense.name != Bulwark.name:
-        with st.container(border=True, gap="xsmall"):
-            st.caption(SUGGESTION)
-            form.offer("Use Bulwark", Bulwark.name, "defense")
+    with st.container(border=True, gap="xsmall"):
+        for name, (label, reason) in SUGGESTIONS.items():
+            st.caption(reason)
+            if name != defense.name:
+                form.offer(label, name, "defense")
     values["defense"] = {"name": defense.name}
     if defense.model_fields:
         with st.expander("Its settings", expanded="stages" in defense.model_fields):
