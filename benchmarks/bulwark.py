@@ -119,7 +119,7 @@ def worst_case(defense: dict[str, Any], seeds: tuple[int, ...] = (0,)) -> tuple[
         try:
             mean = statistics.mean(harm({"defense": defense, "attacks": mix, "seed": seed}) for seed in seeds)
         except InputError as refusal:
-            return math.inf, str(refusal)
+            return math.inf, refusal.problems[0].message
         worst = max(worst, (mean, " + ".join(f"`{attack['name']}`" for attack in mix) or "no attack"))
         if worst[0] > SCREENED_OUT and len(seeds) == 1:
             break
