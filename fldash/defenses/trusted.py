@@ -50,7 +50,8 @@ class FlTrust(Defense):
 class ValidationReject(AssumesAttackers):
     """Try the round without each client in turn, and leave out the f whose presence hurts the clean samples most.
 
-    It costs one test for each client, and is blind to a backdoor that leaves clean samples alone.
+    Each client costs one test, and one aggregation too unless the base rule is the trimmed mean. It is blind to a
+    backdoor that leaves clean samples alone.
     """
 
     name = "validation_reject"
