@@ -1,18 +1,22 @@
 """Keep a small home folder of the current format for the tests: python -m scripts.make_fixture
 
-Run it once for each new format. The folders of earlier formats stay as they are.
+Run it once for each format, at the commit that releases it. The folders of earlier formats stay as they are.
 """
 
 import os
 import shutil
 import sys
 
+from flwr.app import MetricRecord
+
+from fldash.flower import DefenseStrategy
 from fldash.runs import Library
 from fldash.runs.launch import launch
 from fldash.runs.sweep_launch import launch_sweep, prepare
 from fldash.sweep import Sweep
 from storage.schema import FORMAT
 from tests.faults import STATEFUL
+from tests.flower.grid import NODES, Grid, eventful, pack, start_model
 from tests.helpers import ROOT, SMALL, after_rounds, drain, small, sql, stored
 from tests.tables.samples import add_clinics
 
@@ -22,17 +26,34 @@ if folder.exists():
 os.environ["FLDASH_HOME"] = str(folder)
 library = Library(folder)
 add_clinics()
-for number, changes in enumerate(STATEFUL[:-1]):
-    experiment = small({"model.hidden": [2]} | changes, name=f"Kept {number}", rounds=7, clients=8, participation=1.0)
-    experiment = experiment.changed(
-        {"attacks": [one for one in experiment.attacks if one.name not in ("dropout", "straggler")]}
-    )
+
+# Each stopped run follows the same experiment, finished.
+ON_THE_TABLE = {"data": "clinics", "clients": 4, "defense": "foolsgold", "attacks": [{"name": "backdoor"}]}
+TWICE = {"defense": {"name": "stack", "stages": ["beta_reputation", "median_clip", "beta_reputation"]}}
+for number, changes in enumerate([*STATEFUL[:-1], TWICE, ON_THE_TABLE]):
+    changes = {"clients": 8, "model.hidden": [2]} | changes
+    experiment = small(changes, name=f"Kept {number}", rounds=7).changed({"participation": 1.0})
+    present = [attack for attack in experiment.attacks if attack.name not in ("dropout", "straggler")]
+    experiment = experiment.changed({"attacks": present})
     stored(library, experiment)
     launch(library, experiment)
     drain(library, after_rounds(5))
-grid = SMALL | {"name": "Kept sweep", "rounds": 1, "attacks": ["sign_flip"], "sweep": {"defense": ["median"]}}
-launch_sweep(library, prepare(Sweep.parse(grid)))
+
+backdoor = {"name": "backdoor", "clients": 3, "size": 2}
+stored(library, small(name="Kept with controls", rounds=8, defense="flame", attacks=[backdoor]), controls=True)
+
+grid = {"defense": ["median", "krum"], "seed": [0, 1]}
+sweep = SMALL | {"name": "Kept sweep", "rounds": 2, "attacks": ["sign_flip"], "sweep": grid}
+launch_sweep(library, prepare(Sweep.parse(sweep)))
 drain(library)
+
+DefenseStrategy("multi_krum", record="Kept federation").start(
+    Grid(eventful, nodes=NODES[:7]),
+    pack(start_model()),
+    4,
+    evaluate_fn=lambda round, _: MetricRecord({"accuracy": round / 10}),
+)
+
 library.database.close()
 sql(folder, "VACUUM")
 shutil.rmtree(folder / "locks")

@@ -1,6 +1,5 @@
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,16 +13,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import fldash
-from fldash.charts.report import report
-from fldash.charts.standings import Standings
-from fldash.data import DataSource
 from fldash.defenses.coordinatewise import Median
-from fldash.runs import Library, checkpoints, liveness, open_library, runner, sweeps
+from fldash.runs import Library, checkpoints, liveness, open_library, runner
 from fldash.runs.launch import launch
 from storage import NotOwner, StorageError, runs
 from tests import faults
-from tests.helpers import FLDASH, ROOT, after_rounds, drain, small, sql, stored, wait_for
-from tests.tables.samples import SITES
+from tests.helpers import FLDASH, after_rounds, drain, small, sql, stored, wait_for
 
 
 def test_a_killed_run_resumes_to_the_unbroken_one(library):
@@ -163,27 +158,6 @@ def test_a_read_only_home_is_named(tmp_path):
     process.join()
     assert process.exitcode == 1
     assert "Make it writable, or set FLDASH_HOME" in (tmp_path / "output.log").read_text()
-
-
-@pytest.mark.parametrize("kept", sorted((ROOT / "tests" / "fixtures").glob("format-*")), ids=lambda path: path.name)
-def test_what_a_release_stored_opens_whole_and_resumes(kept, home):
-    shutil.copytree(kept, home)
-    library = open_library()
-    stopped = [run for run in library.every() if run.status == "stopped"]
-    assert stopped
-    assert len(Standings(sweeps.load(library, 1)).ranking()) == 1
-    table = DataSource.parse("clinics").load()
-    assert (len(table.train_y) + len(table.test_y), table.sites.names) == (240, SITES)
-    for run in stopped:
-        unbroken = fldash.load_run(run.id - 1)
-        assert len(unbroken.metrics) == run.rounds_total
-        assert len(unbroken.evidence) == run.rounds_total * fldash.Experiment.parse(run.experiment).per_round
-        assert unbroken.name in report(library, [unbroken.id])
-        library.resume(run.id)
-        drain(library, after_rounds(run.rounds_total - run.rounds_done))  # too few without the checkpoint
-        resumed = fldash.load_run(run.id)
-        assert resumed.status == "finished"
-        assert resumed.metrics["loss"].tolist() == pytest.approx(unbroken.metrics["loss"].tolist(), rel=1e-3)
 
 
 OVER_A_LIMIT = {
