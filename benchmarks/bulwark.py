@@ -20,7 +20,7 @@ from typing import Any
 
 from benchmarks.studies import Changes
 from benchmarks.tables import markdown, publish
-from fldash.errors import InputError
+from fldash.core.errors import InputError
 from fldash.presets import preset_values
 
 KEPT = Path(__file__).with_name(".work") / "bulwark.jsonl"
@@ -92,7 +92,7 @@ def grid(name: str, rows: dict[str, Changes], columns: list[str], mapper: Mapper
 
 
 def ablation(mapper: Mapper) -> None:
-    from fldash.defenses.bulwark import Bulwark
+    from fldash.defenses.rules.bulwark import Bulwark
 
     stages = [stage.model_dump() for stage in Bulwark().stages()]
     without = {
@@ -161,8 +161,8 @@ def gauntlet(mapper: Mapper) -> None:
 def cost(mapper: Mapper) -> None:
     """The two runs take turns round by round, so that both meet the same load on the machine."""
     from fldash import Experiment
-    from fldash.preflight import preflight
-    from fldash.simulation import Simulation
+    from fldash.engine.plan import preflight
+    from fldash.engine.simulation import Simulation
 
     lines = []
     for title in ("No attack", "Sign flip", "ALIE", "Backdoor 0.1"):

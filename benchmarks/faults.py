@@ -13,8 +13,9 @@ from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
 from benchmarks.tables import publish
-from fldash.runs import Library, open_library, pool
+from fldash.runs import RunStore, open_store
 from fldash.runs.launch import launch
+from fldash.runs.workers import pool
 from tests import faults
 from tests.browser.driver import Visitor, launch_chromium, serve
 from tests.helpers import FLDASH, small, sql
@@ -22,8 +23,8 @@ from tests.helpers import FLDASH, small, sql
 KILLS, RUNS, WORKERS, TABS = 100, 200, 8, 5
 
 
-def kills(library: Library) -> list[str]:
-    results = faults.killings(library, KILLS)
+def kills(store: RunStore) -> list[str]:
+    results = faults.killings(store, KILLS)
     return [
         f"{len(results)} kills (-9) of a worker or the command line, "
         f"at random moments of {len(faults.STATEFUL)} stateful set-ups",
@@ -34,10 +35,10 @@ def kills(library: Library) -> list[str]:
     ]
 
 
-def crowd(library: Library) -> list[str]:
-    home, complaints = library.folder, 0
+def crowd(store: RunStore) -> list[str]:
+    home, complaints = store.folder, 0
     for seed in range(RUNS):
-        launch(library, small(seed=seed, rounds=30, defense="flame"))
+        launch(store, small(seed=seed, rounds=30, defense="flame"))
     # With every worker's place taken, nothing starts before the tabs are watching.
     places = [FileLock(pool.slot_path(home, slot)).acquire().lock for slot in range(WORKERS)]
     with (
@@ -55,7 +56,7 @@ def crowd(library: Library) -> list[str]:
         for place in places:
             place.release()
         busiest = 0
-        while any(run.is_active for run in library.every()):
+        while any(run.is_active for run in store.every()):
             busiest = max(busiest, sql(home, "SELECT count(*) FROM runs WHERE status = 'running'")[0][0])
             complaints += sum(
                 page.locator('[data-testid="stException"], [data-testid="stAlertContentError"]').count()
@@ -71,11 +72,11 @@ def crowd(library: Library) -> list[str]:
     ]
 
 
-def memory(library: Library) -> list[str]:
+def memory(store: RunStore) -> list[str]:
     command = [*FLDASH, "run", "--preset", "fedmdd_mix", "--set", "data.name=fashion_mini", "--set", "rounds=300"]
     process, peaks = psutil.Popen(command, stdout=subprocess.DEVNULL), [0.0] * 10
     while process.poll() is None:
-        done = max((run.rounds_done for run in library.every()), default=0)
+        done = max((run.rounds_done for run in store.every()), default=0)
         if done < 300:
             peaks[done // 30] = max(peaks[done // 30], process.memory_info().rss / 1e6)
         time.sleep(0.05)
@@ -93,7 +94,7 @@ def main() -> None:
     for name in parser.parse_args().trials or trials:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["FLDASH_HOME"] = str(Path(folder) / "home")
-            publish("operations.md", name, "**{}.** {}.".format(*trials[name](open_library())))
+            publish("operations.md", name, "**{}.** {}.".format(*trials[name](open_store())))
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from fldash.charts import curves, heatmaps, inspection, outcome
-from fldash.charts.history import History
-from fldash.runs import Library, open_library
+from fldash.charts import curves, heatmaps, inspection
+from fldash.results import outcome
+from fldash.results.stored_run import History
+from fldash.runs import RunStore, open_store
 from storage import Run, runs
 from storage.schema import client_rounds, rounds
 from tests.browser.driver import Visitor, launch_chromium, plot, serve
@@ -22,8 +23,8 @@ from tests.helpers import small, stored
 CLIENTS = ROUNDS = 1000
 
 
-def extend(library: Library, run: Run, to_round: int) -> Run:
-    with library.database.write() as connection:
+def extend(store: RunStore, run: Run, to_round: int) -> Run:
+    with store.database.write() as connection:
         for round in range(run.rounds_done + 1, to_round + 1):
             for table in (rounds, client_rounds):
                 columns = ", ".join(str(round) if column.name == "round" else column.name for column in table.c)
@@ -33,7 +34,7 @@ def extend(library: Library, run: Run, to_round: int) -> Run:
                     f"INSERT INTO {table} ({names}) SELECT {columns} FROM {table} WHERE {source}"
                 )
         runs.change(connection, run.id, rounds_done=to_round, rounds_total=ROUNDS)
-    return library.get(run.id)
+    return store.get(run.id)
 
 
 def refresh_seconds(history: History, run: Run) -> float:
@@ -50,18 +51,18 @@ def refresh_seconds(history: History, run: Run) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         os.environ["FLDASH_HOME"] = str(home := Path(folder) / "home")
-        library, attack = open_library(), {"name": "backdoor", "clients": 200, "size": 2}
-        run = stored(library, small(clients=CLIENTS, rounds=10, defense="flame", attacks=[attack]))
+        store, attack = open_store(), {"name": "backdoor", "clients": 200, "size": 2}
+        run = stored(store, small(clients=CLIENTS, rounds=10, defense="flame", attacks=[attack]))
         for last in (10, ROUNDS - 9):
-            run = extend(library, run, last)
-            history, costs = History(library, run), []
+            run = extend(store, run, last)
+            history, costs = History(store, run), []
             refresh_seconds(history, run)
             for _ in range(9):
-                run = extend(library, run, run.rounds_done + 1)
+                run = extend(store, run, run.rounds_done + 1)
                 costs.append(refresh_seconds(history, run))
             print(f"A refresh near round {last}: {statistics.median(costs) * 1000:.0f} ms")
 
-        browser, tiny = launch_chromium(playwright), stored(library, small())
+        browser, tiny = launch_chromium(playwright), stored(store, small())
         with serve(home) as server:
             time.sleep(8)  # the workers on standby load their libraries
             for visit, shown in (("First visitor", run), ("Next visitor", run), ("A run of 10 x 4, to compare", tiny)):

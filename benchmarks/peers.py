@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision import transforms
 
-from fldash.preflight import Plan
+from fldash.engine.plan import Plan
 
 
 class Pictures(Dataset):

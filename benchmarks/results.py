@@ -20,8 +20,8 @@ KEPT = Path(__file__).with_name(".work") / "results.jsonl"
 def measure(study: Study, changes: dict[str, Any]) -> dict[str, Any] | None:
     """The last round's metrics, or None if the run diverged."""
     from fldash import Experiment
-    from fldash.preflight import preflight
-    from fldash.simulation import Simulation
+    from fldash.engine.plan import preflight
+    from fldash.engine.simulation import Simulation
 
     by_round = "noise_left_out" in study.metrics
     experiment = Experiment.preset(study.preset, study.shared | {"record_every": 1 if by_round else 10**6})

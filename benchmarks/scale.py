@@ -16,12 +16,14 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import torch
 
 from benchmarks.tables import markdown, publish
-from fldash import Experiment, estimate
-from fldash.preflight import preflight
-from fldash.runs import open_library, pool
+from fldash import Experiment
+from fldash.engine import estimate
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
+from fldash.runs import open_store
 from fldash.runs.launch import launch
 from fldash.runs.runner import load_libraries
-from fldash.simulation import Simulation
+from fldash.runs.workers import pool
 from tests.helpers import end_workers, sql, stored, wait_for
 
 Table = tuple[list[str], list[list[str]]]
@@ -44,7 +46,7 @@ def bare_seconds(experiment: Experiment) -> float:
     def play() -> None:
         for _ in range(experiment.rounds):
             simulation.step()
-            simulation.examiner.examine(simulation.weights)
+            simulation.evaluator.evaluate(simulation.weights)
 
     return timed(play)
 
@@ -58,7 +60,7 @@ def costs() -> Table:
     rows = []
     for defense in ("median", "flame"):
         experiment = reference(rounds=20, defense=defense)
-        pairs = [(stored(open_library(), experiment).seconds, bare_seconds(experiment)) for _ in range(5)]
+        pairs = [(stored(open_store(), experiment).seconds, bare_seconds(experiment)) for _ in range(5)]
         whole, share = min(full for full, _ in pairs) / 20, statistics.median(1 - bare / full for full, bare in pairs)
         limit = f"{work / 1e9:.1f} GFLOP at {peak / 1e9:.0f} GFLOP/s: {work / peak * 1000:.0f} ms"
         rows.append([f"`{defense}`", f"{whole * 1000:.0f} ms", limit, f"{work / peak / whole:.0%}", f"{share:.0%}"])
@@ -66,17 +68,17 @@ def costs() -> Table:
 
 
 def workers() -> Table:
-    library, rates = open_library(), {1: [], 2: []}
+    store, rates = open_store(), {1: [], 2: []}
     for count in (1, 2, 1, 2):
         os.environ["FLDASH_WORKERS"] = str(count)
-        pool.ensure_workers(library, standby=True)
+        pool.ensure_workers(store, standby=True)
         time.sleep(pool.START_SECONDS + 2)
         started = time.perf_counter()
         for seed in range(4):
-            launch(library, reference(seed=seed))
-        wait_for(lambda: not sql(library.folder, "SELECT id FROM runs WHERE status != 'finished'"), 300)
+            launch(store, reference(seed=seed))
+        wait_for(lambda: not sql(store.folder, "SELECT id FROM runs WHERE status != 'finished'"), 300)
         rates[count].append(4 * 60 / (time.perf_counter() - started))
-        end_workers(library.folder)
+        end_workers(store.folder)
         time.sleep(pool.START_SECONDS)
     one, two = (statistics.mean(values) for values in rates.values())
     return ["One worker", "Two workers", "Ratio"], [[f"{one:.1f} runs a minute", f"{two:.1f}", f"{two / one:.2f}x"]]
@@ -86,7 +88,7 @@ def _alone(preset: str, changes: dict[str, Any]) -> list[str]:
     load_libraries()
     experiment = Experiment.preset(preset, {"device": "cpu"} | changes)
     plan = preflight(experiment)
-    foreseen, run = estimate.run_seconds(plan), stored(open_library(), experiment)
+    foreseen, run = estimate.run_seconds(plan), stored(open_store(), experiment)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     per_round = f"{run.seconds / experiment.rounds * 1000:,.0f} ms"
     return [per_round, f"{foreseen / run.seconds:.2f}", f"{peak / 1e9:.2f} GB", f"{plan.memory_bytes / 1e9:.2f} GB"]
@@ -116,12 +118,12 @@ def main() -> None:
     parts = {part.__name__: part for part in (costs, workers, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"By default all of: {', '.join(parts)}")
-    datasets = open_library().folder / "datasets"
+    datasets = open_store().folder / "datasets"
     datasets.mkdir(exist_ok=True)
     for name in parser.parse_args().parts or parts:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["FLDASH_HOME"] = folder
-            (open_library().folder / "datasets").symlink_to(datasets)
+            (open_store().folder / "datasets").symlink_to(datasets)
             publish("performance.md", name, markdown(*parts[name]()))
 
 

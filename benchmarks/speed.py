@@ -16,11 +16,11 @@ import torch
 from benchmarks import peers
 from benchmarks.tables import markdown, publish
 from fldash import Experiment, make_defense
-from fldash.preflight import preflight
-from fldash.runs import liveness, open_library
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
+from fldash.runs import liveness, open_store
 from fldash.runs.launch import launch
 from fldash.runs.runner import compute
-from fldash.simulation import Simulation
 
 HEAD = ["Work", "fldash", "Peer", "Its time", "Ratio"]
 
@@ -39,7 +39,7 @@ def line(work: str, ours: list[float], peer: str, theirs: list[float]) -> list[s
 
 def stored_rounds(experiment: Experiment, others: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
     """A real stored run, which pauses after each round for the others to play theirs. The first round warms up."""
-    library, seconds, accuracy, resumed = open_library(), {name: [] for name in ["fldash", *others]}, {}, [0.0]
+    store, seconds, accuracy, resumed = open_store(), {name: [] for name in ["fldash", *others]}, {}, [0.0]
 
     def take_turns(_: int) -> None:
         seconds["fldash"].append(time.perf_counter() - resumed[0])
@@ -47,10 +47,10 @@ def stored_rounds(experiment: Experiment, others: dict[str, Callable[[], float]]
             seconds[name].append(timed(lambda name=name, play=play: accuracy.update({name: play()})))
         resumed[0] = time.perf_counter()
 
-    with liveness.as_owner(library.folder) as owner:
-        run = launch(library, experiment, owner=owner)
-        compute(library, run, on_progress=take_turns)
-    print("Accuracy:", accuracy | {"fldash": library.get(run.id).final["accuracy"]})
+    with liveness.as_owner(store.folder) as owner:
+        run = launch(store, experiment, owner=owner)
+        compute(store, run, on_progress=take_turns)
+    print("Accuracy:", accuracy | {"fldash": store.get(run.id).final["accuracy"]})
     return {name: values[1:] for name, values in seconds.items()}
 
 
@@ -99,11 +99,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"Only print some of: {', '.join(parts)}")
     chosen = parser.parse_args().parts
     torch.set_num_threads(1)
-    datasets = open_library().folder / "datasets"
+    datasets = open_store().folder / "datasets"
     datasets.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["FLDASH_HOME"] = folder
-        (open_library().folder / "datasets").symlink_to(datasets)
+        (open_store().folder / "datasets").symlink_to(datasets)
         rows = [row for name in chosen or parts for row in parts[name]()]
     if not chosen:
         publish("performance.md", "peers", markdown(HEAD, rows))

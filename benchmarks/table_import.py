@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.tables import markdown, publish
-from tests.tables.samples import clinics, prepared
+from tests.data.samples import clinics, prepared
 
 SIZES = (50_000, 250_000, 500_000)
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fldash.attacks import Attack
+    from fldash.core.errors import InputError
     from fldash.data import Dataset, DataSource
     from fldash.defenses import Defense, ServerContext, Verdict, make_defense
-    from fldash.errors import InputError
-    from fldash.experiment import Experiment
+    from fldash.engine.experiment import Experiment
+    from fldash.engine.simulation import RoundRecord, simulate
     from fldash.models import ModuleModel
-    from fldash.runs.export import load_run
-    from fldash.simulation import RoundRecord, simulate
+    from fldash.results.stored_run import load_run
 
 __all__ = [
     "Attack",
@@ -36,14 +36,14 @@ _MODULES = {
     "Dataset": "data",
     "Defense": "defenses",
     "ModuleModel": "models",
-    "Experiment": "experiment",
-    "InputError": "errors",
-    "RoundRecord": "simulation",
+    "Experiment": "engine.experiment",
+    "InputError": "core.errors",
+    "RoundRecord": "engine.simulation",
     "ServerContext": "defenses",
     "Verdict": "defenses",
-    "load_run": "runs.export",
+    "load_run": "results.stored_run",
     "make_defense": "defenses",
-    "simulate": "simulation",
+    "simulate": "engine.simulation",
 }
 
 

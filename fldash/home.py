@@ -1,11 +1,5 @@
-"""Where fldash keeps the database, run files and data sets."""
+"""A released import path."""
 
-import os
-from pathlib import Path
+from fldash.core.home import home
 
-from platformdirs import user_data_path
-
-
-def home() -> Path:
-    chosen = os.environ.get("FLDASH_HOME")
-    return Path(chosen).expanduser().resolve() if chosen else user_data_path("fldash", appauthor=False)
+__all__ = ["home"]

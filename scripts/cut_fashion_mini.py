@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fldash.data import images
+from fldash.data.sources import images
 
 
 def first_of_each_class(labels: np.ndarray, count: int) -> np.ndarray:

@@ -10,21 +10,21 @@ import sys
 from flwr.app import MetricRecord
 
 from fldash.flower import DefenseStrategy
-from fldash.runs import Library
+from fldash.runs import RunStore
 from fldash.runs.launch import launch
-from fldash.runs.sweep_launch import launch_sweep, prepare
-from fldash.sweep import Sweep
+from fldash.studies.sweep import Sweep
+from fldash.studies.sweep_launch import launch_sweep, prepare
 from storage.schema import FORMAT
+from tests.data.samples import add_clinics
 from tests.faults import STATEFUL
 from tests.flower.grid import NODES, Grid, eventful, pack, start_model
 from tests.helpers import ROOT, SMALL, after_rounds, drain, small, sql, stored
-from tests.tables.samples import add_clinics
 
 folder = ROOT / "tests" / "fixtures" / f"format-{FORMAT}"
 if folder.exists():
     sys.exit(f"{folder} exists. Users hold files like it, so a change needs a new format and a migration.")
 os.environ["FLDASH_HOME"] = str(folder)
-library = Library(folder)
+store = RunStore(folder)
 add_clinics()
 
 # Each stopped run follows the same experiment, finished.
@@ -35,17 +35,17 @@ for number, changes in enumerate([*STATEFUL[:-1], TWICE, ON_THE_TABLE]):
     experiment = small(changes, name=f"Kept {number}", rounds=7).changed({"participation": 1.0})
     present = [attack for attack in experiment.attacks if attack.name not in ("dropout", "straggler")]
     experiment = experiment.changed({"attacks": present})
-    stored(library, experiment)
-    launch(library, experiment)
-    drain(library, after_rounds(5))
+    stored(store, experiment)
+    launch(store, experiment)
+    drain(store, after_rounds(5))
 
 backdoor = {"name": "backdoor", "clients": 3, "size": 2}
-stored(library, small(name="Kept with controls", rounds=8, defense="flame", attacks=[backdoor]), controls=True)
+stored(store, small(name="Kept with controls", rounds=8, defense="flame", attacks=[backdoor]), controls=True)
 
 grid = {"defense": ["median", "krum"], "seed": [0, 1]}
 sweep = SMALL | {"name": "Kept sweep", "rounds": 2, "attacks": ["sign_flip"], "sweep": grid}
-launch_sweep(library, prepare(Sweep.parse(sweep)))
-drain(library)
+launch_sweep(store, prepare(Sweep.parse(sweep)))
+drain(store)
 
 DefenseStrategy("multi_krum", record="Kept federation").start(
     Grid(eventful, nodes=NODES[:7]),
@@ -54,7 +54,7 @@ DefenseStrategy("multi_krum", record="Kept federation").start(
     evaluate_fn=lambda round, _: MetricRecord({"accuracy": round / 10}),
 )
 
-library.database.close()
+store.database.close()
 sql(folder, "VACUUM")
 shutil.rmtree(folder / "locks")
 (folder / "fldash.lock").unlink(missing_ok=True)

@@ -12,12 +12,13 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 from fldash import Experiment
 from fldash.presets import preset_values
-from fldash.runs import open_library, sweeps
-from fldash.runs.sweep_launch import launch_sweep, prepare
-from fldash.sweep import Sweep
+from fldash.results import stored_sweep
+from fldash.runs import open_store
+from fldash.studies.sweep import Sweep
+from fldash.studies.sweep_launch import launch_sweep, prepare
 from tests.browser.driver import Visitor, choose, launch_chromium, serve, settle
+from tests.data.samples import clinics
 from tests.helpers import ROOT, drain, stored
-from tests.tables.samples import clinics
 
 RUNS = {
     "flame": ("backdoor_flame", {}),
@@ -30,14 +31,14 @@ RUNS = {
 
 
 def make_runs() -> dict[str, int]:
-    library, ids = open_library(), {}
+    store, ids = open_store(), {}
     for key, (preset, changes) in RUNS.items():
         experiment = Experiment.preset(preset, changes)
-        earlier = [run for run in library.every() if run.name == experiment.name]
-        ids[key] = (earlier[0] if earlier else stored(library, experiment, controls=True)).id
-    if not sweeps.names(library):
-        launch_sweep(library, prepare(Sweep.parse(preset_values("small_arena"))))
-        drain(library)
+        earlier = [run for run in store.every() if run.name == experiment.name]
+        ids[key] = (earlier[0] if earlier else stored(store, experiment, controls=True)).id
+    if not stored_sweep.names(store):
+        launch_sweep(store, prepare(Sweep.parse(preset_values("small_arena"))))
+        drain(store)
     return ids
 
 

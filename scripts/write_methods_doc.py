@@ -2,6 +2,6 @@
 
 from pathlib import Path
 
-from fldash.manual import document
+from fldash.catalog.method_docs import document
 
 (Path(__file__).parents[1] / "docs" / "methods.md").write_text(document(), encoding="utf-8")

@@ -6,8 +6,9 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import pytest
 from hypothesis import settings
 
-from fldash import plugins
-from fldash.runs import open_library
+from fldash import catalog  # noqa: F401  (registers every built-in method)
+from fldash.core import plugins, registry
+from fldash.runs import open_store
 from tests.helpers import end_workers
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -19,6 +20,7 @@ def home(tmp_path, monkeypatch):
     """No test touches the user's own runs."""
     folder = tmp_path / "home"
     monkeypatch.setenv("FLDASH_HOME", str(folder))
+    monkeypatch.setattr(registry, "_defined", dict(registry._defined))  # methods that a test defines go with it
     yield folder
     monkeypatch.delenv("FLDASH_PLUGINS", raising=False)
     plugins.use([])
@@ -27,8 +29,8 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def library():
-    return open_library()
+def store():
+    return open_store()
 
 
 @pytest.fixture

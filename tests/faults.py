@@ -32,7 +32,8 @@ STATEFUL = [
 
 def _child(home, arguments, prepare):
     from fldash.cli import main
-    from fldash.runs import runner, worker
+    from fldash.runs import runner
+    from fldash.runs.workers import worker
 
     os.environ.update(FLDASH_HOME=str(home), FLDASH_WORKERS="8")
     # So often that many kills land in the middle of one.
@@ -73,31 +74,31 @@ class Killing(NamedTuple):
     files: list[str]
 
 
-def kill_and_resume(library, number, rounds=40):
+def kill_and_resume(store, number, rounds=40):
     """Kill a worker, or the command line, at a random moment of a run. None if the run was over by then."""
-    home, rng = library.folder, random.Random(number)
+    home, rng = store.folder, random.Random(number)
     experiment = small(STATEFUL[number % len(STATEFUL)], rounds=rounds, seed=number)
-    unbroken, run = stored(library, experiment), launch(library, experiment)
+    unbroken, run = stored(store, experiment), launch(store, experiment)
     process = spawn(home, *(("resume", run.id) if number % 2 else ()))
-    wait_for(lambda: library.get(run.id).status != "queued" or not process.is_alive(), pause=0.002)
+    wait_for(lambda: store.get(run.id).status != "queued" or not process.is_alive(), pause=0.002)
     after = rng.randrange(rounds * 4 // 5)
     wait_for(lambda: progress(home, run.id) >= after or not process.is_alive(), pause=0.002)
     time.sleep(rng.uniform(0, 2 * unbroken.seconds / rounds))
     process.kill()
     process.join()
-    if (shown_as := library.get(run.id).status) == "finished":
+    if (shown_as := store.get(run.id).status) == "finished":
         return None
     spawn(home, "resume", run.id).join()
     held = [row[0] for row in contents(home, run.id)[0]]
     return Killing(
         shown_as,
         len(set(range(1, rounds + 1)) - set(held)) + len(held) - len(set(held)),
-        library.get(run.id).model_sha256 == unbroken.model_sha256 is not None,
+        store.get(run.id).model_sha256 == unbroken.model_sha256 is not None,
         contents(home, run.id) == contents(home, unbroken.id),
-        [path.name for path in library.run_folder(run.id).iterdir()],
+        [path.name for path in store.run_folder(run.id).iterdir()],
     )
 
 
-def killings(library, count):
-    results = (kill_and_resume(library, number) for number in range(3 * count))
+def killings(store, count):
+    results = (kill_and_resume(store, number) for number in range(3 * count))
     return [result for _, result in zip(range(count), filter(None, results), strict=False)]

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 import fldash
-from fldash.experiment import with_changes
+from fldash.engine.changes import with_changes
 from fldash.runs import liveness
 from fldash.runs.launch import launch
 from fldash.runs.runner import compute
@@ -63,21 +63,21 @@ def assert_close(got, want, tol):
     np.testing.assert_allclose(np.asarray(got), want, atol=tol, rtol=1e-12)
 
 
-def drain(library, should_stop=lambda: False):
+def drain(store, should_stop=lambda: False):
     """Compute everything that is queued, in this process."""
-    with liveness.as_owner(library.folder) as owner:
+    with liveness.as_owner(store.folder) as owner:
         while True:
-            with library.database.write() as connection:
+            with store.database.write() as connection:
                 run = runs.claim(connection, owner)
             if run is None:
                 return
-            compute(library, run, should_stop)
+            compute(store, run, should_stop)
 
 
-def stored(library, experiment, **options):
-    run = launch(library, experiment, **options)
-    drain(library)
-    return library.get(run.id)
+def stored(store, experiment, **options):
+    run = launch(store, experiment, **options)
+    drain(store)
+    return store.get(run.id)
 
 
 def after_rounds(count):
@@ -110,9 +110,9 @@ def workers_of(home):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if {"fldash.runs.worker", "fldash.runs.cluster"} & set(process.cmdline()) and process.environ().get(
-                "FLDASH_HOME"
-            ) == str(home):
+            if {"fldash.runs.workers.worker", "fldash.runs.workers.cluster"} & set(
+                process.cmdline()
+            ) and process.environ().get("FLDASH_HOME") == str(home):
                 found.append(process)
     return found
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from fldash import contract
 from fldash.attacks import Attack
+from fldash.catalog import contract
 from fldash.defenses import Defense
-from fldash.preflight import preflight
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
 from fldash.runs import checkpoints
-from fldash.simulation import Simulation
 from tests.helpers import assert_close, records, small
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -1,11 +1,13 @@
 import re
 
-from fldash import manual
+from fldash.catalog import method_docs
 from tests.helpers import ROOT
 
 
 def test_the_methods_page_is_up_to_date():
-    assert (ROOT / "docs" / "methods.md").read_text("utf-8") == manual.document(), "Run scripts/write_methods_doc.py"
+    assert (ROOT / "docs" / "methods.md").read_text("utf-8") == method_docs.document(), (
+        "Run scripts/write_methods_doc.py"
+    )
 
 
 def test_links_between_the_docs_lead_somewhere():

@@ -1,8 +1,8 @@
 """Attacks, and the faults of honest clients."""
 
 from fldash.attacks.base import Attack, Member, Probe, Rows, Turn
-from fldash.method import register_all
+from fldash.core import registry
 
 __all__ = ["Attack", "Member", "Probe", "Rows", "Turn"]
 
-register_all(__name__)
+registry.add_package(__name__)

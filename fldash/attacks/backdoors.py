@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
-from fldash.attacks.table_trigger import table_trigger
+from fldash.attacks.triggers.table import table_trigger
+from fldash.core.errors import InputError, Problem
 from fldash.data import Dataset
-from fldash.defenses.geometry import beside, ratio, row_norms
-from fldash.errors import InputError, Problem
+from fldash.kernels.geometry import ratio, row_norms, tensor_like
 from fldash.training import Job, Steering
 
 Patch = tuple[slice, slice]
@@ -126,7 +126,7 @@ class ConstrainAndScale(Backdoor):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         length = self.bound or float(np.median(row_norms(turn.honest.matrix)))
-        return own * beside(ratio(length, row_norms(own))[:, None], own)
+        return own * tensor_like(ratio(length, row_norms(own))[:, None], own)
 
 
 class DistributedBackdoor(Backdoor):

@@ -11,12 +11,12 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from fldash import limits
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem
+from fldash.core.method import Method
+from fldash.core.rng import stream
 from fldash.data import Dataset
-from fldash.errors import InputError, Problem
-from fldash.method import Method
 from fldash.models import Network
-from fldash.rng import stream
 from fldash.training import Job, Steering
 
 MAX_FACTOR = 3e38

@@ -8,9 +8,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import Attack, Turn
-from fldash.defenses import Defender, order
-from fldash.defenses.bulwark import OUR_OWN, Bulwark, SharedExcess
-from fldash.defenses.geometry import Updates, norm
+from fldash.defenses import Defender
+from fldash.defenses.rules.bulwark import OUR_OWN, Bulwark, SharedExcess
+from fldash.kernels import order
+from fldash.kernels.geometry import Updates, norm
 
 FIRST_PUSH, WEAKEST_PUSH, STRONGEST_PUSH = 0.7, 0.2, 1.5
 """In median honest updates."""

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import Attack, Member, Turn
+from fldash.core.errors import Problem
 from fldash.data import Dataset
-from fldash.errors import Problem
 
 
 class Fault(Attack):

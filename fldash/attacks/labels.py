@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
+from fldash.core.errors import InputError, Problem
 from fldash.data import Dataset
-from fldash.errors import InputError, Problem
 from fldash.training import Job, Steering
 
 

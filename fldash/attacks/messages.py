@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Turn
-from fldash.rng import normal_like, stream
+from fldash.core.rng import normal_like, stream
 
 
 def noise_for(own: Tensor, turn: Turn, purpose: str = "attack") -> Tensor:

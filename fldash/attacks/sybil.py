@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 from torch import Tensor
 
-from fldash import limits
 from fldash.attacks.base import Attack, Member, Probe, Turn
 from fldash.attacks.labels import LabelFlip
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem
 from fldash.data import Dataset
-from fldash.errors import InputError, Problem
 from fldash.training import Job, Steering
 
 

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fldash import limits
 from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
 from fldash.attacks.colluding import Colluding
-from fldash.defenses.geometry import Updates, beside, host, norm
-from fldash.defenses.krum import krum_scores
+from fldash.core import limits
+from fldash.defenses.rules.krum import krum_scores
+from fldash.kernels.geometry import Updates, norm, tensor_like, to_numpy
 
 SHEJWALKAR = "Shejwalkar and Houmansadr, NDSS 2021"
 FANG = "Fang, Cao, Jia and Gong, USENIX Security 2020"
@@ -91,7 +91,7 @@ class MinMax(Colluding):
     )
 
     def reach(self, around: Updates, push: Tensor) -> float:
-        along = host(around.matrix @ push)
+        along = to_numpy(around.matrix @ push)
         return float(
             (along + np.sqrt(np.maximum(along**2 + around.squared_distances.max() - around.norms**2, 0))).min()
         )
@@ -123,7 +123,7 @@ class FangKrum(Colluding):
         count, neighbors = len(rows) + f, max(1, len(rows) - 2)
         closest = krum_scores(np.sqrt(rows.squared_distances), neighbors).min()
         size = (closest / max(1, count - 2 * f - 1) + rows.norms.max()) / math.sqrt(len(push))
-        products, distances = host(rows.matrix.double() @ push.double()), np.zeros((count, count))
+        products, distances = to_numpy(rows.matrix.double() @ push.double()), np.zeros((count, count))
         distances[f:, f:] = rows.squared_distances
         while size >= 1e-5:
             distances[:f, f:] = np.maximum(rows.norms**2 - 2 * size * products + size**2 * norm(push) ** 2, 0)
@@ -152,7 +152,7 @@ class FangTrimmed(Attack):
         edge = torch.where(rising, low, high)
         beyond = torch.where(rising == (edge > 0), edge / self.b, edge * self.b)
         draws = np.stack([turn.rng(client).random(len(edge), dtype=np.float32) for client in turn.clients])
-        return torch.lerp(edge, beyond, beside(draws, own))
+        return torch.lerp(edge, beyond, tensor_like(draws, own))
 
 
 class Adaptive(Colluding):

@@ -6,8 +6,8 @@ import pandas as pd
 
 from fldash.charts import curves
 from fldash.charts.comparison import DASHES
-from fldash.charts.standings import MEASURES, Standings
 from fldash.charts.style import KEPT, ROLE_COLORS, SERIES, Chart, scale_to, text
+from fldash.results.standings import MEASURES, SweepResults
 
 HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
 RANKING = (
@@ -29,7 +29,7 @@ def _wrapped(label: str, width: int) -> str:
     return "<br>".join(map(text, textwrap.wrap(label, width)))
 
 
-def heatmap(standings: Standings, measure: str, *, clickable: bool = True) -> Chart:
+def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) -> Chart:
     means, texts = standings.means(measure), standings.texts(measure)
     roomy = len(means.columns) <= 7
     shown = [

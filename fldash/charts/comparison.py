@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fldash import words
 from fldash.charts import curves
-from fldash.charts.history import History, thinned
 from fldash.charts.style import SERIES, Chart, Trace, round_axis, tint
-from storage import Run
+from fldash.core import formatting
+from fldash.results import vocabulary
+from fldash.results.stored_run import History, thinned
+from fldash.runs import Run
 
 NOT_SETTINGS = ("name", "notes", "seed", "device")
 OUTCOMES = ("accuracy", "attack_success", "optimality_gap", "tpr", "fpr")
@@ -76,7 +77,7 @@ def curve(groups: Sequence[Group], metric: str) -> Chart | None:
     }
     title, subtitle = curves.HEADINGS[metric]
     if any(one.run.is_recorded and one.has(metric) for group in groups for one in group.histories):
-        subtitle = f"{words.METRICS[metric]} as each run measured it, perhaps on different samples"
+        subtitle = f"{vocabulary.METRICS[metric]} as each run measured it, perhaps on different samples"
     return Chart(title, subtitle + ". Band: lowest to highest seed" * bool(traces), traces + lines, layout, 280)
 
 
@@ -86,12 +87,14 @@ def outcomes(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
         row = {"Runs": group.name + " (baseline)" * (group is baseline), "Seeds": _seeds(group)}
         for metric in OUTCOMES:
             values, base, is_rate = group.finals(metric), baseline.finals(metric), curves.is_rate(metric)
-            row[words.METRICS[metric]] = words.spread(values, is_rate=is_rate)
+            row[vocabulary.METRICS[metric]] = formatting.spread(values, is_rate=is_rate)
             if values and base and is_rate and group is not baseline:
-                row[words.METRICS[metric]] += f" ({words.points(statistics.mean(values) - statistics.mean(base))})"
+                row[vocabulary.METRICS[metric]] += (
+                    f" ({formatting.points(statistics.mean(values) - statistics.mean(base))})"
+                )
         rows.append(row)
     table = pd.DataFrame(rows)
-    return table.loc[:, (table != words.MISSING).any()]
+    return table.loc[:, (table != formatting.MISSING).any()]
 
 
 def _seeds(group: Group) -> str:
@@ -112,4 +115,4 @@ def differences(groups: Sequence[Group]) -> pd.DataFrame:
     # A method's own settings differ only among the groups that use it; an attack that some lack is a difference.
     is_nested = table.index.str.contains(":")
     table = table[(table.nunique(axis=1) > 1) | (table.isna().any(axis=1) & ~is_nested)]
-    return table.fillna(words.MISSING).sort_index().rename_axis("Setting").reset_index()
+    return table.fillna(formatting.MISSING).sort_index().rename_axis("Setting").reset_index()

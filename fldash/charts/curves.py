@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from fldash import words
-from fldash.charts.history import History, attack_names, thinned
 from fldash.charts.style import LINES, ROLE_COLORS, SERIES, Chart, Trace, round_axis, text, tint
-from storage import Run
+from fldash.results import vocabulary
+from fldash.results.stored_run import History, attack_names, thinned
+from fldash.runs import Run
 
 MOST_POINTS = 600
 MOST_BANDS = 40
@@ -113,12 +113,13 @@ def _by_round(run: Run, metric: str, traces: list[Trace], headings: tuple[str, s
 def curve(history: History, controls: dict[str, History], metric: str) -> Chart:
     value_format = ".1%" if is_rate(metric) else ".3g"
     traces = [
-        line(one.metrics[metric], words.CONTROLS[kind], LINES[kind], value_format) for kind, one in controls.items()
+        line(one.metrics[metric], vocabulary.CONTROLS[kind], LINES[kind], value_format)
+        for kind, one in controls.items()
     ]
     traces.append(line(history.metrics[metric], "This run", LINES["run"], value_format))
     title, subtitle = HEADINGS[metric]
     if history.run.is_recorded:  # what its samples and its loss function are is not known
-        subtitle = f"{words.METRICS[metric]}, {words.EVALUATORS[history.run.about['evaluated_by']].lower()}"
+        subtitle = f"{vocabulary.METRICS[metric]}, {vocabulary.EVALUATORS[history.run.about['evaluated_by']].lower()}"
     return _by_round(history.run, metric, traces, (title, subtitle))
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fldash import words
-from fldash.charts.history import History
 from fldash.charts.style import KEPT, LEFT_OUT, LINES, ROLE_COLORS, Chart, scale_to, text
+from fldash.core import formatting
+from fldash.results import vocabulary
+from fldash.results.stored_run import History
 
 MOST_NODES = 8
 
@@ -16,15 +17,15 @@ def verdict_table(history: History, round: int) -> pd.DataFrame | None:
     if evidence["verdict"].isna().all():
         return None
     if history.run.is_recorded:
-        counted = evidence["verdict"].value_counts().rename(lambda code: words.VERDICTS.get(code, code))
+        counted = evidence["verdict"].value_counts().rename(lambda code: vocabulary.VERDICTS.get(code, code))
         return counted.rename_axis("Verdict").reset_index(name="Nodes")
     types = [attack["family"] for attack in history.run.about["attacks"]]
     counts = pd.crosstab(evidence["group"], evidence["verdict"])
-    shown = [code for code in words.VERDICTS if code != "invalid" or code in counts]
+    shown = [code for code in vocabulary.VERDICTS if code != "invalid" or code in counts]
     counts = counts.reindex(columns=list(dict.fromkeys([*shown, *counts])), fill_value=0)
-    table = counts.map(lambda count: str(count or "")).rename(columns=lambda code: words.VERDICTS.get(code, code))
+    table = counts.map(lambda count: str(count or "")).rename(columns=lambda code: vocabulary.VERDICTS.get(code, code))
     attack_of = history.roster.groupby("group")["attack"].first()
-    right = [words.VERDICTS.get([*types, "normal"][attack_of[group]], words.MISSING) for group in table.index]
+    right = [vocabulary.VERDICTS.get([*types, "normal"][attack_of[group]], formatting.MISSING) for group in table.index]
     table.insert(0, "Right verdict", right)
     return table.rename_axis(index="Really", columns=None).reset_index()
 
@@ -83,7 +84,7 @@ def by_class(history: History, controls: dict[str, History]) -> list[Chart]:
     for (kind, control), symbol in zip(controls.items(), ("diamond", "circle-open"), strict=False):
         if theirs := control.confusion(round):
             marker = {"color": LINES[kind]["color"], "symbol": symbol, "size": 9, "line": {"width": 1.5}}
-            points = {"name": words.CONTROLS[kind], "y": _recall(theirs[1]).diagonal().tolist(), "marker": marker}
+            points = {"name": vocabulary.CONTROLS[kind], "y": _recall(theirs[1]).diagonal().tolist(), "marker": marker}
             recall.append({"type": "scatter", "mode": "markers", **points, **common})
     classes = {"type": "category", "showgrid": False, "dtick": 1 if len(names) <= 20 else None}
     layout = {"xaxis": classes, "yaxis": {"range": [0, 1.05], "tickformat": ".0%"}, "hovermode": "x unified"}

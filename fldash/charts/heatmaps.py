@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fldash import words
-from fldash.charts.history import History, thinned
 from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, round_axis, text, tint
+from fldash.core import formatting
+from fldash.results.stored_run import History, thinned
 
 MOST_ROUNDS = 150
 MOST_ROWS = 120
@@ -61,7 +61,7 @@ def _frame(rows: Rows, first: float, last: float, sites: list[str]) -> dict[str,
     if 0 < len(sites) <= MOST_NAMES:
         ticks = list(range(len(rows.members)))
         names = [
-            f'<span style="color:{ROLE_COLORS[role]}">{text(words.short_name(sites[members[0]]))}</span>'
+            f'<span style="color:{ROLE_COLORS[role]}">{text(formatting.short_name(sites[members[0]]))}</span>'
             for members, (_, role) in zip(rows.members, rows.groups, strict=True)
         ]
     y_axis = {"type": "category", "range": [top, -0.5], "tickvals": ticks, "ticktext": names, "ticklabelstandoff": 9}
@@ -77,7 +77,7 @@ def _named_frame(rows: Rows, names: list[str], first: float, last: float) -> dic
     """The axes where no roles are known: rows are labeled by name, as many as fit."""
     ticks = list(range(0, len(rows.members), -(-len(rows.members) // MOST_NAMES)))
     y_axis = {"type": "category", "range": [len(rows.members) - 0.5, -0.5], "showgrid": False, "tickvals": ticks}
-    y_axis["ticktext"] = [text(words.short_name(names[rows.members[row][0]])) for row in ticks]
+    y_axis["ticktext"] = [text(formatting.short_name(names[rows.members[row][0]])) for row in ticks]
     return {"xaxis": round_axis(first, last), "yaxis": y_axis, "margin": {"b": 80}}
 
 

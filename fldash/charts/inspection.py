@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fldash import words
-from fldash.charts.history import History
 from fldash.charts.style import DECISIONS, KEPT, LEFT_OUT, ROLE_SYMBOLS, TURNED_DOWN, Chart, Trace, text
+from fldash.core import formatting
+from fldash.results import vocabulary
+from fldash.results.stored_run import History
 
 HEIGHT = 330
 
 
 def decisions(evidence: pd.DataFrame) -> pd.Series:
     """Kept, turned down or left out, for each row."""
-    turned_down = (evidence["clip_factor"] < 1) | evidence["reason"].map(words.reason).str.startswith("turned down")
+    turned_down = (evidence["clip_factor"] < 1) | evidence["reason"].map(vocabulary.reason).str.startswith(
+        "turned down"
+    )
     return pd.Series(
         np.select([~evidence["selected"], turned_down], ["Left out", "Turned down"], "Kept"), evidence.index
     )
@@ -25,15 +28,15 @@ def funnel(history: History, round: int) -> tuple[list[str], list[str]]:
     stored = history.facts(round)
     facts = {name: value for name, value in stored["facts"].items() if name != "delta"}
     return (
-        [f"{count:,} {words.label(label)}" for label, count in stored["funnel"]],
-        [f"{words.label(name)} {words.fact(name, value)}" for name, value in facts.items()],
+        [f"{count:,} {vocabulary.label(label)}" for label, count in stored["funnel"]],
+        [f"{vocabulary.label(name)} {vocabulary.fact(name, value)}" for name, value in facts.items()],
     )
 
 
 def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: dict[str, str]) -> list[Trace]:
     hover = [
-        text(name if role == words.UNKNOWN_ROLE else f"{name}, really {group.lower()}")
-        + f"<br>{text(words.capital(words.reason(reason)))}"
+        text(name if role == vocabulary.UNKNOWN_ROLE else f"{name}, really {group.lower()}")
+        + f"<br>{text(formatting.capital(vocabulary.reason(reason)))}"
         for name, role, group, reason in evidence[["name", "role", "group", "reason"]].itertuples(index=False)
     ]
     marker = {
@@ -47,7 +50,7 @@ def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: d
     keys = [(name, {"color": color, "symbol": "square"}) for name, color in legend.items() if name in set(colors)]
     keys += [
         (f"Really {name.lower()}", {"color": LEFT_OUT, "symbol": ROLE_SYMBOLS[role]})
-        for role, name in words.ROLES.items()
+        for role, name in vocabulary.ROLES.items()
         if role in set(evidence["role"])
     ]
     return [
@@ -78,7 +81,7 @@ def _against_line(evidence: pd.DataFrame, column: str, line: float | None, name:
     traces = _points(shown, range(len(shown)), values, decisions(shown), DECISIONS)
     if line is not None:
         style = {"color": TURNED_DOWN, "dash": "dash", "width": 1.5}
-        ends = {"x": [-0.5, len(shown) - 0.5], "y": [line, line], "name": f"{name} {words.number(line)}"}
+        ends = {"x": [-0.5, len(shown) - 0.5], "y": [line, line], "name": f"{name} {formatting.number(line)}"}
         traces.append({"type": "scatter", "mode": "lines", "line": style, "hoverinfo": "name", **ends})
     is_wide = len(values) and values.min() > 0 and values.max() > 100 * values.min()
     y_axis = (
@@ -100,7 +103,7 @@ def round_charts(history: History, round: int) -> dict[str, Chart | None]:
         "norms": _chart("How hard each pushed", subtitle, *_against_line(evidence, "update_norm", bound, "Bound")),
     }
     if facts["score_name"] and evidence["score"].notna().any():
-        subtitle = f"Each client's {words.label(facts['score_name'])}, in order."
+        subtitle = f"Each client's {vocabulary.label(facts['score_name'])}, in order."
         scores = _against_line(evidence, "score", facts["threshold"], "Threshold")
         charts["scores"] = _chart("What the defense measured", subtitle, *scores)
     return charts

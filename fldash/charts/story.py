@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fldash import words
-from fldash.charts.history import History, thinned
 from fldash.charts.inspection import decisions
 from fldash.charts.style import DECISIONS, ROLE_COLORS, Chart, round_axis, text
+from fldash.core import formatting
+from fldash.results import vocabulary
+from fldash.results.stored_run import History, thinned
 
 MOST_BARS = 300
 
@@ -26,30 +27,35 @@ def round_sentence(history: History, client: int, round: int) -> str:
     if own.empty:
         return f"Round {round}: no update came from it."
     row, median = own.iloc[0], everyone["update_norm"].median()
-    parts = [f"Round {round}: {words.reason(row['reason'])}."]
+    parts = [f"Round {round}: {vocabulary.reason(row['reason'])}."]
     if pd.notna(row["update_norm"]) and median > 0:
         times = row["update_norm"] / median
-        parts.append(
-            f"Its update was {f'{times:.1f}' if 0.1 <= times < 100 else words.number(times)} times the median size."
-        )
+        shown = f"{times:.1f}" if 0.1 <= times < 100 else formatting.number(times)
+        parts.append(f"Its update was {shown} times the median size.")
     if row["selected"] and row["clip_factor"] != 1:
-        parts.append(f"It counted at {words.percent(row['clip_factor'])} of its length.")
+        parts.append(f"It counted at {formatting.percent(row['clip_factor'])} of its length.")
     if pd.notna(row["score"]):
-        against = "" if facts["threshold"] is None else f", against a threshold of {words.number(facts['threshold'])}"
-        parts.append(f"Its {words.label(facts['score_name'])} was {words.number(row['score'])}{against}.")
+        against = (
+            "" if facts["threshold"] is None else f", against a threshold of {formatting.number(facts['threshold'])}"
+        )
+        parts.append(f"Its {vocabulary.label(facts['score_name'])} was {formatting.number(row['score'])}{against}.")
     if pd.notna(row["verdict"]):
-        parts.append(f"The defense's verdict: {words.VERDICTS.get(row['verdict'], row['verdict']).lower()}.")
+        parts.append(f"The defense's verdict: {vocabulary.VERDICTS.get(row['verdict'], row['verdict']).lower()}.")
     details = row["details"] if isinstance(row["details"], dict) else {}
-    parts += [f"{words.capital(words.label(k))}: {words.number(v)}." for k, v in details.items() if v is not None]
+    parts += [
+        f"{formatting.capital(vocabulary.label(k))}: {formatting.number(v)}."
+        for k, v in details.items()
+        if v is not None
+    ]
     return " ".join(parts)
 
 
 def _truth(history: History, client: int) -> str:
     own, attacks = history.roster.loc[client], history.run.about["attacks"]
     if history.run.is_recorded:
-        claims = f"It claims {words.plural(own['samples'], 'sample')}. " if own["samples"] else ""
-        return claims + words.NO_TRUTH
-    holds = f"It holds {words.plural(own['samples'], 'sample')}."
+        claims = f"It claims {formatting.plural(own['samples'], 'sample')}. " if own["samples"] else ""
+        return claims + vocabulary.NO_TRUTH
+    holds = f"It holds {formatting.plural(own['samples'], 'sample')}."
     if own["attack"] < 0:
         return f"Really honest. {holds}"
     role = "an attacker" if own["role"] == "attacker" else "honest but unreliable"
@@ -62,7 +68,7 @@ def story(history: History, client: int, round: int) -> Story:
     past["decision"] = decisions(past) if len(past) else ""
     counts = past["decision"].value_counts()
     told = ", ".join(f"{name.lower()} in {counts[name]:,}" for name in DECISIONS if name in counts)
-    record = f"Of {words.plural(len(past), 'recorded round')} it was {told}." if told else "It has sent nothing."
+    record = f"Of {formatting.plural(len(past), 'recorded round')} it was {told}." if told else "It has sent nothing."
 
     shown = past.loc[thinned(past.index, MOST_BARS)]
     facts = history.metrics["evidence"].loc[shown.index]

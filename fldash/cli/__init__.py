@@ -6,8 +6,8 @@ import typer
 
 from fldash.cli import catalog, dashboard, data, manage, run, share, sweep
 from fldash.cli.output import errors
-from fldash.errors import InputError
-from storage import StorageError
+from fldash.core.errors import InputError
+from fldash.runs import StorageError
 
 app = typer.Typer(
     help="See, measure and choose defenses against poisoned federated learning.",

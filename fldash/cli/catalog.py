@@ -7,12 +7,14 @@ import typer
 from rich.table import Table
 
 from fldash.cli.output import AsJson, errors, out, print_json
-from fldash.errors import InputError
+from fldash.core.errors import InputError
 
 
 def methods(as_json: AsJson = False) -> None:
     """List every defense, attack, training scheme, model, data set and split."""
-    from fldash import catalog, plugins
+    from fldash import catalog
+    from fldash.core import plugins
+    from fldash.core.parameters import parameters_of
 
     for problem in plugins.problems():
         errors.print(f"Warning: {problem}")
@@ -21,7 +23,7 @@ def methods(as_json: AsJson = False) -> None:
         return
     table = Table("Kind", "Name", "Settings", box=None, pad_edge=False)
     for method in catalog.methods():
-        parameters = catalog.parameters(method).values()
+        parameters = parameters_of(method).values()
         shown = (
             one.name if one.default is None or one.is_method else f"{one.name}={one.default}" for one in parameters
         )
@@ -33,7 +35,8 @@ def check(
     plugin: Annotated[Path, typer.Argument(help="A Python file with your own methods.")], as_json: AsJson = False
 ) -> None:
     """Hold a plug-in's methods to the contract that the built-in ones keep."""
-    from fldash import contract, plugins
+    from fldash.catalog import contract
+    from fldash.core import plugins
 
     (loaded,) = plugins.use([plugin])
     if loaded.error:

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from fldash.access import needs_token
-from fldash.errors import InputError
-from fldash.runs import open_library
+from fldash.core.access import needs_token
+from fldash.core.errors import InputError
+from fldash.runs import open_store
 
 SHORTEST_TOKEN = 12
 
@@ -33,7 +33,7 @@ def ui(
     ] = None,
 ) -> None:
     """Serve the dashboard."""
-    open_library()
+    open_store()
     if 0 < len(os.environ.get("FLDASH_TOKEN", "")) < SHORTEST_TOKEN:
         raise InputError(f"FLDASH_TOKEN needs at least {SHORTEST_TOKEN} characters. Unset it to have one made.")
     try:

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from fldash import limits
 from fldash.cli.output import AsJson, errors, out, print_json, printable
 from fldash.cli.share import Force
 from fldash.cli.sweep import print_table, run_sweep
-from fldash.errors import InputError
-from fldash.tables import store
+from fldash.core import limits
+from fldash.core.errors import InputError
+from fldash.data import imported_files
 
 app = typer.Typer(help="Import your own data, and find a defense for it.", no_args_is_help=True, rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="As `fldash data list` shows it.")]
@@ -36,8 +36,8 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Import a table as a data set."""
-    from fldash.tables import reading, summary
-    from fldash.tables.preparing import Choices, prepare
+    from fldash.data.importing import reading, summary
+    from fldash.data.importing.preparing import Choices, prepare
 
     lists = {"ignore": ignore or [], "categories": category or [], "missing": missing or []}
     choices = Choices.parse({"label": label, "site": site, "threshold": threshold, "decimal": decimal} | lists)
@@ -49,9 +49,9 @@ def add(
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     imported = prepare(reading.read(content, file.name, encoding=encoding, sheet=sheet), choices)
 
-    from fldash.data.imported import add as add_source
+    from fldash.data.sources.imported import add as add_source
 
-    name = store.name_for(file.name) if name is None else name
+    name = imported_files.name_for(file.name) if name is None else name
     add_source(name, imported, replace=replace)
     for kind in ("notes", "warnings"):
         for line in imported.about[kind]:
@@ -67,12 +67,12 @@ def add(
 @app.command("list")
 def list_imported(as_json: AsJson = False) -> None:
     """List the imported data sets."""
-    from fldash.tables import summary
+    from fldash.data.importing import summary
 
     found = []
-    for name, path in store.paths().items():
+    for name, path in imported_files.paths().items():
         try:
-            found.append(summary.counts(name, store.about(path)))
+            found.append(summary.counts(name, imported_files.about(path)))
         except InputError as error:
             errors.print(f"Warning: {error}")
     if as_json:
@@ -89,7 +89,7 @@ def list_imported(as_json: AsJson = False) -> None:
 @app.command()
 def remove(name: Name) -> None:
     """Remove an imported data set. Its runs can still be viewed."""
-    store.path_of(name).unlink()
+    imported_files.path_of(name).unlink()
     out.print(f"Removed {name}.")
 
 
@@ -102,6 +102,6 @@ def recommend(
     as_json: AsJson = False,
 ) -> None:
     """Rank the defenses on this data, with each site compromised in turn."""
-    from fldash.recommend import sweep_for
+    from fldash.studies.recommend import sweep_for
 
     run_sweep(sweep_for(name, every_defense=every_defense), out=folder, force=force, as_json=as_json)

@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from fldash import words
-from fldash.runs.library import summary
-from storage import Run
+from fldash.core import formatting
+from fldash.results import vocabulary
+from fldash.runs import Run
+from fldash.runs.store import summary
 
 out = Console(markup=False, highlight=False, emoji=False)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -40,15 +41,19 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
         print_json(summary(run))
         return
     out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
-    out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {words.plural(run.rounds_total, 'round')}")
-    out.print(words.describe(run.experiment, run.about))
-    compared = {"This run": run} | {words.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
+    out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {formatting.plural(run.rounds_total, 'round')}")
+    out.print(vocabulary.describe(run.experiment, run.about))
+    compared = {"This run": run} | {vocabulary.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
     table = Table("", *compared, box=None, pad_edge=False)
-    for key, title in words.METRICS.items():
+    for key, title in vocabulary.METRICS.items():
         if run.final.get(key) is not None:
-            show = words.number if key in ("loss", "auc", "optimality_gap", "message_variance") else words.percent
+            show = (
+                formatting.number
+                if key in ("loss", "auc", "optimality_gap", "message_variance")
+                else formatting.percent
+            )
             table.add_row(title, *(show(one.final.get(key)) for one in compared.values()))
     if table.rows:
         out.print(table)
         if run.is_recorded:
-            out.print(f"{words.EVALUATORS[run.about['evaluated_by']]}.")
+            out.print(f"{vocabulary.EVALUATORS[run.about['evaluated_by']]}.")

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.progress import DownloadColumn, MofNCompleteColumn
 
-from fldash import limits
 from fldash.cli.output import AsJson, RunId, errors, print_run, printable, progress_bar
-from fldash.errors import InputError
+from fldash.core import limits
+from fldash.core.errors import InputError
 from fldash.presets import preset_names, preset_path
-from fldash.runs import Library, liveness, open_library, pool
+from fldash.runs import RunStore, liveness, open_store
+from fldash.runs.workers import pool
 from storage import Run, runs
 
 if TYPE_CHECKING:
@@ -45,18 +46,18 @@ def run(
     if (file is None) == (preset is None):
         raise InputError("Give either an experiment file or --preset NAME, as in: fldash run --preset backdoor_flame")
     path, changes = file or preset_path(str(preset)), dict(map(read_setting, settings or []))
-    library = open_library()
+    store = open_store()
 
-    from fldash.experiment import Experiment
+    from fldash.engine.experiment import Experiment
     from fldash.runs.launch import launch
 
     experiment = Experiment.load(path, changes)
     download(experiment.data)
-    with liveness.as_owner(library.folder) as owner:
-        started = launch(library, experiment, controls=controls, threads=threads, owner=None if background else owner)
+    with liveness.as_owner(store.folder) as owner:
+        started = launch(store, experiment, controls=controls, threads=threads, owner=None if background else owner)
         for notice in started.notices:
             errors.print(f"Warning: {notice}")
-        _see_through(library, started, as_json, computing=not background)
+        _see_through(store, started, as_json, computing=not background)
 
 
 def resume(
@@ -68,12 +69,12 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Go on with a stopped, interrupted or failed run."""
-    library = open_library()
+    store = open_store()
     if threads and background:
         raise InputError("--threads applies to this process, so it cannot go with --background.")
-    with liveness.as_owner(library.folder) as owner:
-        resumed = library.resume(run_id, None if background else owner)
-        _see_through(library, replace(resumed, threads=threads or resumed.threads), as_json, computing=not background)
+    with liveness.as_owner(store.folder) as owner:
+        resumed = store.resume(run_id, None if background else owner)
+        _see_through(store, replace(resumed, threads=threads or resumed.threads), as_json, computing=not background)
 
 
 def read_setting(text: str) -> tuple[str, Any]:
@@ -117,17 +118,17 @@ def stop_on_signal() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _see_through(library: Library, run: Run, as_json: bool, *, computing: bool) -> None:
+def _see_through(store: RunStore, run: Run, as_json: bool, *, computing: bool) -> None:
     """Compute a run that this process has claimed, and its controls; leave any other to the workers."""
     with stop_on_signal() as stopping:
         if computing:
-            _compute(library, run, stopping)
+            _compute(store, run, stopping)
             for control_id in run.controls.values():
-                _await_control(library, run, control_id, stopping)
+                _await_control(store, run, control_id, stopping)
         else:
-            pool.ensure_workers(library)
-    run = library.get(run.id)
-    print_run(run, as_json, library.controls(run))
+            pool.ensure_workers(store)
+    run = store.get(run.id)
+    print_run(run, as_json, store.controls(run))
     if stopping.is_set():
         errors.print(f"Stopped. Go on with: fldash resume {run.id}" if run.status == "stopped" else "Stopped.")
         raise typer.Exit(130)
@@ -135,13 +136,13 @@ def _see_through(library: Library, run: Run, as_json: bool, *, computing: bool) 
         raise typer.Exit(1)
 
 
-def _compute(library: Library, run: Run, stopping: threading.Event) -> None:
+def _compute(store: RunStore, run: Run, stopping: threading.Event) -> None:
     from fldash.runs.runner import compute
 
     with progress_bar(MofNCompleteColumn()) as bar:
         task = bar.add_task(printable(run.name), total=run.rounds_total, completed=run.rounds_done)
         compute(
-            library,
+            store,
             run,
             stopping.is_set,
             on_progress=lambda done: bar.update(task, completed=done),
@@ -149,15 +150,15 @@ def _compute(library: Library, run: Run, stopping: threading.Event) -> None:
         )
 
 
-def _await_control(library: Library, run: Run, control_id: int, stopping: threading.Event) -> None:
+def _await_control(store: RunStore, run: Run, control_id: int, stopping: threading.Event) -> None:
     """Compute it here, unless a worker got there first."""
-    while (control := library.find(control_id)) and control.is_active:
+    while (control := store.find(control_id)) and control.is_active:
         if stopping.is_set():
-            library.stop(run.id)
+            store.stop(run.id)
             return
-        with library.database.write() as connection:
+        with store.database.write() as connection:
             claimed = runs.claim(connection, str(run.owner), control_id)
         if claimed:
-            _compute(library, claimed, stopping)
+            _compute(store, claimed, stopping)
         else:
             time.sleep(0.2)

@@ -7,8 +7,8 @@ import typer
 
 from fldash.cli.output import AsJson, RunId, errors, print_json
 from fldash.cli.output import out as console
-from fldash.errors import InputError
-from fldash.runs import open_library
+from fldash.core.errors import InputError
+from fldash.runs import open_store
 
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist and differ.")]
 
@@ -20,7 +20,8 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's tables as CSV and Parquet, its model as safetensors and its experiment as TOML."""
-    from fldash.runs.export import files, load_run, write_files
+    from fldash.reports.exports import files, write_files
+    from fldash.results.stored_run import load_run
 
     run = load_run(run_id)
     written = write_files({name: make() for name, make in files(run).items()}, out, force=force)
@@ -35,11 +36,11 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file that tells the story of some runs, and opens offline."""
-    from fldash.charts.report import report as html
+    from fldash.reports.run_report import report as html
 
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out takes a file that ends in .html; got {out}.")
-    content = html(open_library(), run_ids)
+    content = html(open_store(), run_ids)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(content, encoding="utf-8")
     _say_written([out], as_json)

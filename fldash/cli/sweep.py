@@ -11,14 +11,17 @@ from rich import box
 from rich.progress import MofNCompleteColumn
 from rich.table import Column, Table
 
-from fldash import limits, words
 from fldash.cli.output import AsJson, errors, print_json, printable, progress_bar
 from fldash.cli.output import out as console
 from fldash.cli.run import Background, Settings, download, read_setting, stop_on_signal
 from fldash.cli.share import Force
-from fldash.errors import InputError
+from fldash.core import limits
+from fldash.core.errors import InputError
 from fldash.presets import preset_names, preset_path
-from fldash.runs import Library, open_library, pool, sweeps
+from fldash.results import stored_sweep, vocabulary
+from fldash.runs import RunStore, open_store
+from fldash.runs.workers import pool
+from fldash.studies import sweep_control
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +49,8 @@ def sweep(
     if workers:
         os.environ["FLDASH_WORKERS"] = str(workers)
 
-    from fldash.experiment import read_file, with_changes
+    from fldash.core.toml_files import read_file
+    from fldash.engine.changes import with_changes
 
     values = with_changes(read_file(file or preset_path(str(preset))), dict(map(read_setting, settings or [])))
     run_sweep(
@@ -64,10 +68,11 @@ def run_sweep(
     estimate: bool = False,
     background: bool = False,
 ) -> None:
-    from fldash.runs import cluster, sweep_launch
-    from fldash.sweep import Sweep
+    from fldash.runs.workers import cluster
+    from fldash.studies import sweep_launch
+    from fldash.studies.sweep import Sweep
 
-    library, grid = open_library(), Sweep.parse(values)
+    store, grid = open_store(), Sweep.parse(values)
     cores = pool.capacity()
     if scheduler:
         with cluster.connect(scheduler) as client:
@@ -76,35 +81,35 @@ def run_sweep(
     for source in {cell.experiment.data.name: cell.experiment.data for cell in grid.cells if cell.experiment}.values():
         download(source)
     prepared = sweep_launch.prepare(grid)
-    missing = prepared.missing(library)
+    missing = prepared.missing(store)
     seconds = sweep_launch.core_seconds(missing) / max(1, min(cores, len(missing)))
-    errors.print(words.sweep_cost(len(prepared.experiments), len(missing), seconds))
+    errors.print(vocabulary.sweep_cost(len(prepared.experiments), len(missing), seconds))
     if estimate:
         if as_json:
             print_json({"runs": len(prepared.experiments), "to_compute": len(missing), "seconds": seconds})
         return
-    sweep_id = sweep_launch.launch_sweep(library, prepared, scheduler)
-    pool.ensure_workers(library)
-    stopped = not background and _wait(library, sweep_id)
-    stored = sweeps.load(library, sweep_id)
+    sweep_id = sweep_launch.launch_sweep(store, prepared, scheduler)
+    pool.ensure_workers(store)
+    stopped = not background and _wait(store, sweep_id)
+    stored = stored_sweep.load(store, sweep_id)
     _show(stored, as_json, out, force)
     if stopped:
         errors.print("Stopped. The same command goes on from here.")
     raise typer.Exit(130 if stopped else 1 if stored.counts["failed"] else 0)
 
 
-def _wait(library: Library, sweep_id: int) -> bool:
+def _wait(store: RunStore, sweep_id: int) -> bool:
     """Returns whether the user stopped it."""
     with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
         task = bar.add_task("Runs")
         while True:
-            stored = sweeps.load(library, sweep_id)
+            stored = stored_sweep.load(store, sweep_id)
             if stopping.is_set():
-                sweeps.stop(library, stored)
+                sweep_control.stop(store, stored)
                 return True
-            if not sweeps.resume(library, stored, only_lost=True) and not stored.is_active:
+            if not sweep_control.resume(store, stored, only_lost=True) and not stored.is_active:
                 return False
-            pool.ensure_workers(library)
+            pool.ensure_workers(store)
             bar.update(task, total=len(stored.runs), completed=len(stored.runs) - stored.count("queued", "running"))
             time.sleep(0.3 + len(stored.runs) / 200)
 
@@ -117,13 +122,13 @@ def print_table(cells: "pd.DataFrame", title: str | None = None) -> None:
     console.print(table)
 
 
-def _show(stored: sweeps.StoredSweep, as_json: bool, folder: Path | None, force: bool) -> None:
-    from fldash.charts import publication
-    from fldash.charts.standings import Standings
-    from fldash.runs.export import write_files
+def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, force: bool) -> None:
+    from fldash.reports import sweep_files
+    from fldash.reports.exports import write_files
+    from fldash.results.standings import SweepResults
 
-    standings = Standings(stored)
-    tables = publication.tables(standings)
+    standings = SweepResults(stored)
+    tables = sweep_files.tables(standings)
     if as_json:
         as_records = {
             name: json.loads(table.to_json(orient="records", double_precision=15))
@@ -139,4 +144,4 @@ def _show(stored: sweeps.StoredSweep, as_json: bool, folder: Path | None, force:
         console.print(*map(printable, standings.conclusion()), sep="\n")
         console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")
     if folder:
-        write_files({name: make() for name, make in publication.files(standings).items()}, folder, force=force)
+        write_files({name: make() for name, make in sweep_files.files(standings).items()}, folder, force=force)

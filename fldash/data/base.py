@@ -4,18 +4,20 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import Field, SerializeAsAny
 
+from fldash.core.errors import InputError, Problem
+from fldash.core.home import home
+from fldash.core.method import Method
 from fldash.data.download import Download, Progress
 from fldash.data.partitions import Iid, Partition
-from fldash.errors import InputError, Problem
-from fldash.home import home
-from fldash.method import Method
-from fldash.tables.layout import Column
+from fldash.data.table_column import Column
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Sites(NamedTuple):
@@ -68,22 +70,24 @@ class Dataset:
         return digest.hexdigest()
 
     @cached_property
-    def _mean_and_spread(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _mean_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the training set: per channel for images, per column for tables."""
         features = self.train_x.swapaxes(0, 1)
         shape = (-1, 1, 1) if self.is_image else (-1,)
-        mean = torch.tensor([feature.mean(dtype=np.float64) for feature in features], dtype=torch.float32)
-        spread = torch.tensor([feature.std(dtype=np.float64) or 1.0 for feature in features], dtype=torch.float32)
+        mean = np.array([feature.mean(dtype=np.float64) for feature in features], dtype=np.float32)
+        spread = np.array([feature.std(dtype=np.float64) or 1.0 for feature in features], dtype=np.float32)
         for column in self.columns:  # scaled, the 1 of a rare category would dwarf all else
             spread[column.start + (column.categories is None) : column.features.stop] = 1
-        return mean.view(shape), spread.view(shape)
+        return mean.reshape(shape), spread.reshape(shape)
 
-    def inputs(self, raw: np.ndarray) -> torch.Tensor:
+    def inputs(self, raw: np.ndarray) -> "Tensor":
         """Raw samples as the model sees them."""
+        import torch  # takes seconds, which listing and importing data need not pay
+
         values = torch.from_numpy(raw.astype(np.float32))
         if not self.standardize:
             return values.div_(self.peak)
-        mean, spread = self._mean_and_spread
+        mean, spread = map(torch.from_numpy, self._mean_and_spread)
         return values.sub_(mean).div_(spread)
 
 
@@ -108,12 +112,6 @@ class DataSource(Method):
         description="Clean training samples that no client gets. Left out: 100 (none below 1,000 training samples), "
         "or more if the defense needs them.",
     )
-
-    @classmethod
-    def registered(cls) -> dict[str, Any]:
-        from fldash.data.imported import sources
-
-        return {name: one for name, one in sources().items() if issubclass(one, cls)} | super().registered()
 
     @property
     def named_clients(self) -> tuple[str, ...]:

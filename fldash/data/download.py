@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fldash.errors import InputError, Problem
+from fldash.core.errors import InputError, Problem
 
 Progress = Callable[[str, int, int], None]
 """Called with the file's name, the bytes received and the bytes in all (0 if unknown)."""

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fldash.method import Method
+from fldash.core.method import Method
 
 
 class Partition(Method):

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from fldash import limits
+from fldash.core import limits
+from fldash.core.errors import Problem
+from fldash.core.method import Method
 from fldash.defenses.round import Round, SkipRound
-from fldash.errors import Problem
-from fldash.method import Method
 
 
 class Phase(IntEnum):
@@ -31,14 +31,19 @@ class Defense(Method):
     COMBINE: ClassVar[Phase] = Phase.COMBINE
     """For plug-ins, which then need no further import."""
     phase: ClassVar[Phase] = Phase.PREPARE
-    suggested: ClassVar[bool] = False
+    is_defense: ClassVar[bool] = True
+    """False for plain averaging, which trusts every client and the sample count that it claims."""
+    is_fallback: ClassVar[bool] = False
     """Whether to offer it when another rule does not fit."""
+    suggestion: ClassVar[str] = ""
+    """If set, the form suggests this defense with these words."""
     needs_single_updates: ClassVar[bool] = True
     """False if a server that sees only a sum, as under secure aggregation, could run it."""
     needs_identities: ClassVar[bool] = False
     """Whether it follows clients from round to round, which mixing rows makes impossible."""
     needs_model: ClassVar[bool] = False
     """Whether it looks at layers, or runs the model."""
+    needs_encrypting_clients: ClassVar[bool] = False
     mixes: ClassVar[bool] = False
 
     def apply(self, round: Round) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash import plugins
-from fldash.defenses import fit
+from fldash.core import plugins
+from fldash.core.errors import InputError, Problem, refuse
 from fldash.defenses.base import Defense, recipe, run_step
-from fldash.defenses.geometry import LARGEST_NORM, Updates, row_norms
+from fldash.defenses.requirements import requirements, round_problems
 from fldash.defenses.round import Round, SkipRound
 from fldash.defenses.server import ServerContext
 from fldash.defenses.verdict import Verdict
-from fldash.errors import InputError, Problem, refuse
+from fldash.kernels.geometry import LARGEST_NORM, Updates, row_norms
 
 
 class Defender:
@@ -35,11 +35,12 @@ class Defender:
         self.defense, self.seed, self.context, self.sampling = defense, seed, context, sampling
         self.state = {} if state is None else state
         self._steps = recipe(defense)
-        needed = max(step.validation_samples() for step in self._steps)
+        self.requirements = requirements(defense)
+        needed = self.requirements.validation_samples
         if needed and (context is None or len(context.labels) < needed):
             how = "Pass context=fldash.ServerContext(model, inputs, labels), or lower val_size."
             raise InputError(Problem("context", f"{defense.title} needs the model and {needed} clean samples. {how}"))
-        if context is None and any(step.needs_model for step in self._steps):
+        if context is None and self.requirements.needs_model:
             message = (
                 f"{defense.title} needs the model's layers. Pass context=fldash.ServerContext(model, inputs, labels)."
             )
@@ -65,8 +66,8 @@ class Defender:
             raise InputError(Problem("updates", f"Give one row for each client; got the shape {tuple(matrix.shape)}."))
         count = len(matrix)
         if count and self.sampling is None and not self.state:
-            refuse(fit.problems(self.defense, count, "this call has"))
-        if root_update is None and any(step.root_samples() for step in self._steps):
+            refuse(round_problems(self.defense, count, "this call has"))
+        if root_update is None and self.requirements.root_samples:
             message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
             raise InputError(Problem("root_update", message))
         if self.context is not None and self.context.network.size != matrix.shape[1]:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash.defenses import order
-from fldash.defenses.geometry import SAFE_NORMS, Updates, beside, clip_factors
+from fldash.core.rng import stream
 from fldash.defenses.server import ServerContext
-from fldash.rng import stream
+from fldash.kernels import order
+from fldash.kernels.geometry import SAFE_NORMS, Updates, clip_factors, tensor_like
 
 
 class SkipRound(Exception):
@@ -89,7 +89,7 @@ class Round:
             matrix, scales = self._source.matrix[self._rows], self._scales[self._rows]
             if (scales != 1).any():
                 wide = ((scales > SAFE_NORMS[1]) | (scales < SAFE_NORMS[0])).any()
-                matrix.mul_(beside(scales[:, None], matrix[:0].double() if wide else matrix))
+                matrix.mul_(tensor_like(scales[:, None], matrix[:0].double() if wide else matrix))
             self._current = Updates(matrix, self.norms)
         return self._current
 
@@ -203,7 +203,7 @@ class Round:
         self.explain(self.all_rows, "mixed")
         self._origin = blend @ (np.eye(len(self.received)) if self._origin is None else self._origin)[self._rows]
         self.judge_no_client()
-        self._restart(Updates(beside(blend, matrix) @ matrix))
+        self._restart(Updates(tensor_like(blend, matrix) @ matrix))
         self._weights = weights
 
     def mask(self, factors: Tensor) -> None:

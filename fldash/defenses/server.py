@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fldash.errors import InputError
+from fldash.core.errors import InputError
 from fldash.models import ModuleNetwork, Network, Weights
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fldash.defenses.clusters import NO_CLUSTER, majority_cluster
 from fldash.defenses.round import Round
+from fldash.kernels.clustering import NO_CLUSTER, majority_cluster
 
 
 class Verdict:

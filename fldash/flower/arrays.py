@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord
 
-from fldash.defenses import ServerContext, order
-from fldash.defenses.geometry import LARGEST_NORM, norm
-from fldash.errors import InputError, Problem
+from fldash.core.errors import InputError, Problem
+from fldash.defenses import ServerContext
+from fldash.kernels import order
+from fldash.kernels.geometry import LARGEST_NORM, norm
 from fldash.models import Network, Weights
 
 BATCH_NORM_STATISTICS = ("running_mean", "running_var")

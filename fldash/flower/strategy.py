@@ -10,10 +10,10 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
-from fldash import limits
-from fldash.defenses import Defense, ServerContext, Verdict, fit, make_defense
-from fldash.defenses.base import recipe
-from fldash.errors import InputError, Problem, refuse
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem, refuse
+from fldash.defenses import Defense, ServerContext, Verdict, make_defense
+from fldash.defenses.requirements import requirements, round_problems
 from fldash.flower.arrays import GlobalModel, Unusable
 from fldash.flower.replies import Replies, median_metrics, sort_out
 from fldash.runs.recording import Recording, Seen
@@ -51,14 +51,13 @@ class DefenseStrategy(FedAvg):
         settings = {"name": defense} if isinstance(defense, str) else defense
         refuse(_problems(settings, record, server_lr, buffers))
         self._defend = make_defense(**settings, seed=seed, context=context)
-        steps = recipe(self._defense)
-        needs_root = any(step.root_samples() for step in steps)
+        needs_root = self._defend.requirements.root_samples > 0
         if needs_root and not callable(root_fn):
             how = "Pass root_fn(server_round, arrays), which returns the arrays after training on them."
             raise InputError(Problem("root_fn", f"{self._defense.label()} needs clean samples on the server. {how}"))
         if context:
             context.step = server_lr
-        self.min_train_nodes = max(self.min_train_nodes, *(step.rows_needed() for step in steps))
+        self.min_train_nodes = max(self.min_train_nodes, self._defend.requirements.rows)
         self._name, self._server_lr, self._buffers = record, server_lr, buffers
         self._root_fn = root_fn if needs_root else None
         self._model: GlobalModel | None = None
@@ -116,7 +115,7 @@ class DefenseStrategy(FedAvg):
         self._sent, self._model = arrays, GlobalModel(arrays, self._buffers, context.network if context else None)
         messages = list(super().configure_train(server_round, arrays, config, grid))
         if messages and not self._defend.state:
-            refuse(fit.problems(self._defense, len(messages), "this federation samples"))
+            refuse(round_problems(self._defense, len(messages), "this federation samples"))
             # A defense checks the size of its first round. That is done, and nodes that now drop out are no mistake.
             self._defend.state["calls"] = 0
         return messages
@@ -173,7 +172,7 @@ class DefenseStrategy(FedAvg):
         if self._defend.context:
             model.lend_buffers(self._defend.context)
         # Nobody can check a claimed count, so only the plain average, which trusts everyone anyway, is told it.
-        sizes = [float(replies.counts.get(node, 0)) for node in nodes] if self._defense.name == "fedavg" else None
+        sizes = None if self._defense.is_defense else [float(replies.counts.get(node, 0)) for node in nodes]
         root_update = self._root_update(server_round, model)
         return self._defend(updates, ids=nodes, sizes=sizes, params=model.params, root_update=root_update)
 
@@ -203,6 +202,6 @@ def _problems(settings: Any, record: Any, server_lr: Any, buffers: Any) -> Itera
 
 
 def _notices(defense: Defense) -> list[str]:
-    if any(step.name == "encrypted_mean" for step in recipe(defense)):
+    if requirements(defense).needs_encrypting_clients:
         return ["The updates reach this server unencrypted. It encrypts them only afterwards, which hides nothing."]
     return []

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fldash.method import Method
+from fldash.core.method import Method
 
 GPU_COHORT_VALUES = 500_000_000
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from fldash.errors import InputError, Problem
+from fldash.core.errors import InputError, Problem
 from fldash.models.module import ModuleModel
 
 KERNEL = 5

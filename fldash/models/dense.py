@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from fldash import limits
+from fldash.core import limits
 from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network, Weights
 
 CPU_COHORT_VALUES = 640_000

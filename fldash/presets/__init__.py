@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from fldash.errors import InputError, Problem, unknown
+from fldash.core.errors import InputError, unknown
 
 FEATURED = ["backdoor_flame", "mixed_attack", "sign_flip_median"]
 """The presets on the home page, in order. They need no download."""
@@ -18,7 +18,7 @@ def preset_names(*, sweeps: bool | None = None) -> list[str]:
 
 def preset_path(name: str) -> Path:
     if name not in preset_names():
-        raise InputError(Problem("preset", unknown("preset", name, preset_names())))
+        raise InputError(unknown("preset", "preset", name, preset_names()))
     return Path(__file__).with_name(f"{name}.toml")
 
 

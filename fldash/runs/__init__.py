@@ -1,8 +1,18 @@
-"""Stored runs: the queue, the workers and the checkpoints that join simulations to the database.
+"""Stored runs: their identity, the queue, and the checkpoints that join simulations to the database.
 
-This module and `library` import no torch, so that reading runs stays quick.
+This module and `store` import no torch, so that reading runs stays quick.
 """
 
-from fldash.runs.library import Library, open_library
+from importlib.util import find_spec
+from pathlib import Path
 
-__all__ = ["Library", "open_library"]
+# A script's own folder comes first on Python's path, and `storage` is a common name.
+if (_found := find_spec("storage")) and Path(_found.origin or "").parent != Path(__file__).parents[2] / "storage":
+    raise ImportError(f"{_found.origin} hides fldash's own package named `storage`. Rename or move it.", name="storage")
+
+from fldash.runs.store import RunStore, open_store
+from storage import Run, StorageError
+
+open_library = open_store  # its released name
+
+__all__ = ["Run", "RunStore", "StorageError", "open_library", "open_store"]

@@ -12,13 +12,13 @@ import numpy as np
 from sqlalchemy import Connection
 
 import fldash
-from fldash import catalog, plugins
+from fldash.core import plugins
+from fldash.core.parameters import settings_in_words
 from fldash.defenses.base import recipe
-from fldash.experiment import Experiment
-from fldash.population import server_samples, server_samples_needed
-from fldash.preflight import Plan, preflight
-from fldash.runs.library import Library
-from fldash.words import CONTROLS
+from fldash.engine.experiment import Experiment, methods_in
+from fldash.engine.plan import Plan, preflight
+from fldash.engine.population import server_samples
+from fldash.runs.store import RunStore
 from storage import Run, runs
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
@@ -42,7 +42,7 @@ def library_versions() -> dict[str, str]:
 
 
 def _plugins_of(plan: Plan) -> list[plugins.Plugin]:
-    return plugins.behind(catalog.methods_in(plan.experiment))
+    return plugins.behind(methods_in(plan.experiment))
 
 
 def versions(plan: Plan, threads: int) -> dict[str, str]:
@@ -65,22 +65,24 @@ def control_experiments(plan: Plan) -> dict[str, Experiment]:
     """The same experiment under plain averaging: with its attackers, and with them silent."""
     experiment = plan.experiment
     changes: dict[str, Any] = {"notes": "", "training": experiment.training.undefended()}
-    if experiment.defense.name != "fedavg":
+    if experiment.defense.is_defense:
         changes["defense"] = "fedavg"
     undefended = experiment.changed(changes)
-    if server_samples(undefended, plan.data) < server_samples_needed(experiment):
-        undefended = undefended.changed({"data.server_samples": server_samples(experiment, plan.data)})
+    if server_samples(undefended, plan.data) < plan.requirements.server_samples:
+        undefended = undefended.changed(
+            {"data.server_samples": server_samples(experiment, plan.data, plan.requirements.server_samples)}
+        )
     controls = {"undefended": undefended}
     if 0 < experiment.attackers < experiment.clients and not experiment.attack_free:
         controls["attack_free"] = undefended.changed({"attack_free": True})
     return {
-        kind: control.changed({"name": f"{experiment.name[:150]} ({CONTROLS[kind].lower()})"})
+        kind: control.changed({"name": f"{experiment.name[:150]} ({kind.replace('_', '-')})"})
         for kind, control in controls.items()
     }
 
 
 def launch(
-    library: Library,
+    store: RunStore,
     experiment: Experiment,
     *,
     controls: bool = False,
@@ -95,8 +97,8 @@ def launch(
     plan = preflight(experiment)
     control_plans = {kind: preflight(one) for kind, one in control_experiments(plan).items()} if controls else {}
     own = fingerprint(plan, threads)
-    library.mark_interrupted()
-    with library.database.write() as connection:
+    store.mark_interrupted()
+    with store.database.write() as connection:
         for twin in runs.with_fingerprint(connection, own) if unless_active else ():
             if twin.is_active and twin.name == experiment.name:
                 return twin
@@ -108,7 +110,7 @@ def launch(
         }
         runs.change(connection, run_id, controls=control_ids)
         claimed = runs.claim(connection, owner, run_id) if owner else None
-    return claimed or library.get(run_id)
+    return claimed or store.get(run_id)
 
 
 def find_or_add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int:
@@ -177,12 +179,12 @@ def about(plan: Plan) -> dict[str, Any]:
         "model": experiment.model.title,
         "training": experiment.training.title,
         "defense": experiment.rule.label(),
-        "is_defended": experiment.rule.name != "fedavg",
+        "is_defended": experiment.rule.is_defense,
         "defense_idea": experiment.rule.paragraphs(),
         "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
         "plugins": [one.origin for one in _plugins_of(plan) if Path(one.origin).is_absolute()],
-        "settings": catalog.in_words(experiment),
+        "settings": settings_in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,
         "sites": data.sites.names if data.sites else [],

@@ -15,14 +15,15 @@ import numpy as np
 import torch
 from safetensors.numpy import save
 
-from fldash import catalog, update_map, words
+from fldash.core.parameters import settings_in_words
 from fldash.defenses import Defense, Verdict
 from fldash.defenses.base import recipe
+from fldash.engine.simulation import RoundRecord
+from fldash.kernels import update_map
 from fldash.runs import checkpoints, liveness, rows
 from fldash.runs.launch import library_versions
-from fldash.runs.library import open_library
 from fldash.runs.runner import explain
-from fldash.simulation import RoundRecord
+from fldash.runs.store import open_store
 from storage import NotOwner, Run, rounds, runs
 
 SCORES = {
@@ -83,12 +84,12 @@ class Recording:
 
     def __enter__(self) -> Self:
         with self._guarded("this run"):
-            self._library = library = open_library()
-            owner, settings = self._lock.enter_context(liveness.as_owner(library.folder)), self._settings
+            self._store = store = open_store()
+            owner, settings = self._lock.enter_context(liveness.as_owner(store.folder)), self._settings
             values = {
                 "name": settings["name"],
                 "notes": "",
-                "experiment": settings | {"defense": self._defense.model_dump(mode="json", exclude_none=True)},
+                "experiment": settings | {"defense": self._defense.to_dict()},
                 "about": self._about(),
                 "fingerprint": "",  # it can stand in for no other run
                 "is_control": False,
@@ -97,22 +98,22 @@ class Recording:
                 "versions": library_versions() | {"flwr": version("flwr")},
                 "notices": self._notices,
             }
-            with library.database.write() as connection:
+            with store.database.write() as connection:
                 claimed = runs.claim(connection, owner, runs.add(connection, [], **values))
             self._run = claimed
-            self._log.info("Recording as run %s in %s. Watch it with: fldash ui", self.run_id, library.folder)
+            self._log.info("Recording as run %s in %s. Watch it with: fldash ui", self.run_id, store.folder)
         return self
 
     def _about(self) -> dict[str, Any]:
         defense, settings = self._defense, self._settings
         described = {"Rounds": settings["rounds"], "Server learning rate": f"{settings['server_lr']:.12g}"}
         described |= {f"Flower: {key}": value for key, value in settings["flower"].items()}
-        described |= {"Defense": defense.title} | catalog.in_words(defense, "Defense: ")
+        described |= {"Defense": defense.title} | settings_in_words(defense, "Defense: ")
         return {
             "recorded_from": "Flower",
             "evaluated_by": self._evaluated_by,
             "defense": defense.label(),
-            "is_defended": defense.name != "fedavg",
+            "is_defended": defense.is_defense,
             "defense_idea": defense.paragraphs(),
             "stages": [step.title for step in recipe(defense)],
             "settings": {title: str(value) for title, value in described.items()},
@@ -130,7 +131,7 @@ class Recording:
             return
         with self._guarded(f"round {seen.round}"):
             try:
-                self._store(self._run, seen, evaluation or {})
+                self._store_round(self._run, seen, evaluation or {})
             except Exception:
                 self._note(GAPS)
                 raise
@@ -151,12 +152,12 @@ class Recording:
         return scores
 
     def _client(self, node: int, counts: Mapping[int, float]) -> dict[str, Any]:
-        newcomer = {"client": len(self._clients), "name": f"Node {node}", "role": words.UNKNOWN_ROLE, "attack": None}
+        newcomer = {"client": len(self._clients), "name": f"Node {node}", "role": "unknown", "attack": None}
         row = self._clients.setdefault(node, newcomer | {"samples": 0, "class_counts": []})
         row["samples"] = int(counts.get(node, row["samples"]))
         return row
 
-    def _store(self, run: Run, seen: Seen, evaluation: Mapping[str, Any]) -> None:
+    def _store_round(self, run: Run, seen: Seen, evaluation: Mapping[str, Any]) -> None:
         numbers = {node: self._client(node, seen.counts)["client"] for node in sorted([*seen.nodes, *seen.failed])}
         clients, scores = np.array([numbers[node] for node in seen.nodes], dtype=int), self._read_scores(evaluation)
         valid, distances = seen.verdict.directions
@@ -183,7 +184,7 @@ class Recording:
             column: [*entries, *(numbers[node] if column == "client" else absent.get(column) for node in seen.failed)]
             for column, entries in per_client.items()
         }
-        with self._library.database.write() as connection:
+        with self._store.database.write() as connection:
             runs.report(connection, run, final=rows.final_values(self._scores), **progress)
             # All of them, since a round that introduced some may have been lost.
             rounds.enroll(connection, run.id, list(self._clients.values()))
@@ -193,13 +194,13 @@ class Recording:
         digest = hashlib.sha256()
         for key in seen.trained:
             digest.update(seen.arrays[key].tobytes())
-        with self._library.database.write() as connection:
+        with self._store.database.write() as connection:
             runs.report(connection, run)  # makes no folder for a run that was deleted
-        partial = checkpoints.write_aside(self._library.run_folder(run.id), str(run.owner), save(seen.arrays))
+        partial = checkpoints.write_aside(self._store.run_folder(run.id), str(run.owner), save(seen.arrays))
         try:
-            with self._library.database.write() as connection:
+            with self._store.database.write() as connection:
                 runs.report(connection, run, model_sha256=digest.hexdigest())
-                partial.replace(self._library.model_path(run.id))
+                partial.replace(self._store.model_path(run.id))
         finally:
             partial.unlink(missing_ok=True)
 
@@ -215,5 +216,5 @@ class Recording:
             values = {"error": explain(error), "error_details": "".join(traceback.format_exception(error))}
         with self._guarded("the end of the run"), self._lock:
             if self._run:
-                with self._library.database.write() as connection:
+                with self._store.database.write() as connection:
                     runs.release(connection, self._run, status, notices=self._notices, **values)

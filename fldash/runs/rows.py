@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fldash.simulation import RoundRecord
+from fldash.engine.simulation import RoundRecord
 from storage.rounds import Columns
 
 

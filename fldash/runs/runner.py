@@ -14,14 +14,14 @@ import torch
 from safetensors.torch import save
 from threadpoolctl import threadpool_limits
 
-from fldash import plugins
-from fldash.errors import InputError
-from fldash.experiment import Experiment
-from fldash.preflight import Plan, preflight
+from fldash.core import plugins
+from fldash.core.errors import InputError
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import Plan, preflight
+from fldash.engine.simulation import RoundRecord, Simulation
 from fldash.runs import checkpoints, rows
 from fldash.runs.launch import fingerprint, versions
-from fldash.runs.library import Library
-from fldash.simulation import RoundRecord, Simulation
+from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
 
 CHECKPOINT_SECONDS = 2.0
@@ -36,7 +36,7 @@ def load_libraries() -> None:
 
 
 def compute(
-    library: Library,
+    store: RunStore,
     run: Run,
     should_stop: Callable[[], bool] = lambda: False,
     on_progress: Callable[[int], None] = lambda _: None,
@@ -48,17 +48,17 @@ def compute(
     try:
         try:
             with threadpool_limits(run.threads):
-                _Runner(library, run, on_notice).play(should_stop, on_progress)
+                _Runner(store, run, on_notice).play(should_stop, on_progress)
         except NotOwner:
             raise
         except Exception as error:
-            with library.database.write() as connection:
+            with store.database.write() as connection:
                 runs.release(connection, run, "failed", error=explain(error), error_details=traceback.format_exc())
     except NotOwner:
         with suppress(OSError):
-            (library.run_folder(run.id) / f"{run.owner}.partial").unlink()
-        if not library.find(run.id):
-            shutil.rmtree(library.run_folder(run.id), ignore_errors=True)
+            (store.run_folder(run.id) / f"{run.owner}.partial").unlink()
+        if not store.find(run.id):
+            shutil.rmtree(store.run_folder(run.id), ignore_errors=True)
 
 
 def explain(error: Exception) -> str:
@@ -79,9 +79,9 @@ def final_model(simulation: Simulation) -> tuple[bytes, str]:
 
 
 class _Runner:
-    def __init__(self, library: Library, run: Run, on_notice: Callable[[str], None]) -> None:
-        self.database, self.run = library.database, run
-        self.folder, self.model_path = library.run_folder(run.id), library.model_path(run.id)
+    def __init__(self, store: RunStore, run: Run, on_notice: Callable[[str], None]) -> None:
+        self.database, self.run = store.database, run
+        self.folder, self.model_path = store.run_folder(run.id), store.model_path(run.id)
         plugins.use(run.about["plugins"])  # this worker may have been started without them
         plan = preflight(Experiment.parse(run.experiment))
         notices: list[str] = []

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from fldash.core.errors import Problem
+from fldash.core.method import Method
 from fldash.defenses import Defense
-from fldash.errors import Problem
-from fldash.method import Method
 from fldash.models import Network, Weights
 
 MAX_RATE = 1e30
@@ -99,7 +99,7 @@ class Training(Method):
 
     def undefended(self) -> dict[str, Any]:
         """The settings of the scheme with which the controls train."""
-        return self.model_dump(exclude_none=True)
+        return self.to_dict()
 
     def start(self, work: Work) -> None:
         """Fill `work.memory` before the first round. `work.jobs` has every client."""

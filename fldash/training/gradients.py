@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fldash import limits
-from fldash.errors import Problem
+from fldash.core import limits
+from fldash.core.errors import Problem
+from fldash.core.rng import stream
 from fldash.models import Batch, Network
-from fldash.rng import stream
 from fldash.training.base import MAX_RATE, Job, Sent, Training, Work
 
 TABLE_CHUNK_VALUES = 4_000_000

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from fldash import limits
-from fldash.errors import InputError, Problem
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem
+from fldash.core.rng import stream
 from fldash.models import Batch, Cohort
-from fldash.rng import stream
 from fldash.training.base import MAX_RATE, Job, Sent, Steering, Training, Work
 
 DEFAULT_STEPS = 20

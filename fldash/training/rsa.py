@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from fldash import limits
+from fldash.core import limits
 from fldash.defenses import Defense
-from fldash.defenses.signs import SignPull
+from fldash.defenses.rules.signs import SignPull
 from fldash.models import Network
 from fldash.training.base import MAX_RATE, Sent, Work
 from fldash.training.gradients import Stepwise, draw, mean_gradients, picked, places

@@ -4,23 +4,25 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from fldash import limits
-from fldash.access import require_writable
-from fldash.runs import Library, open_library, pool, sweeps
-from fldash.tables import store
+from fldash.core import limits
+from fldash.core.access import require_writable
+from fldash.data import imported_files
+from fldash.results import stored_sweep
+from fldash.runs import Run, RunStore, open_store
+from fldash.runs.workers import pool
+from fldash.studies import sweep_control
 from fldash.ui.shell import errors_shown, plain
-from storage import Run
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
     from fldash.data.download import Progress
-    from fldash.experiment import Experiment
-    from fldash.runs.sweep_launch import Prepared
+    from fldash.engine.experiment import Experiment
+    from fldash.studies.sweep_launch import Prepared
 
 
-def _writable() -> Library:
+def _writable() -> RunStore:
     require_writable()
-    return open_library()
+    return open_store()
 
 
 def stop(run_id: int) -> None:
@@ -35,16 +37,16 @@ def start(experiment: "Experiment", *, controls: bool = True) -> Run:
     """Queue an experiment once, however often its button is clicked."""
     from fldash.runs.launch import launch
 
-    library = _writable()
-    run = launch(library, experiment, controls=controls, unless_active=True)
-    pool.ensure_workers(library)
+    store = _writable()
+    run = launch(store, experiment, controls=controls, unless_active=True)
+    pool.ensure_workers(store)
     return run
 
 
 def resume(run_id: int) -> None:
-    library = _writable()
-    library.resume(run_id)
-    pool.ensure_workers(library)
+    store = _writable()
+    store.resume(run_id)
+    pool.ensure_workers(store)
 
 
 def set_draft(values: dict[str, Any]) -> None:
@@ -86,30 +88,30 @@ def delete_dialog(run: Run) -> None:
 
 def start_sweep(prepared: "Prepared", scheduler: str | None) -> int:
     """Queue a sweep once, however often its button is clicked."""
-    from fldash.runs.sweep_launch import launch_sweep
+    from fldash.studies.sweep_launch import launch_sweep
 
-    library = _writable()
-    newest = next((sweeps.load(library, sweep_id) for sweep_id in sweeps.names(library)), None)
+    store = _writable()
+    newest = next((stored_sweep.load(store, sweep_id) for sweep_id in stored_sweep.names(store)), None)
     if newest and newest.is_active and newest.definition == prepared.sweep.values:
         return newest.id
-    return launch_sweep(library, prepared, scheduler)
+    return launch_sweep(store, prepared, scheduler)
 
 
-def stop_sweep(sweep: sweeps.StoredSweep) -> None:
-    sweeps.stop(_writable(), sweep)
+def stop_sweep(sweep: stored_sweep.StoredSweep) -> None:
+    sweep_control.stop(_writable(), sweep)
 
 
-def resume_sweep(sweep: sweeps.StoredSweep) -> None:
-    sweeps.resume(_writable(), sweep)
+def resume_sweep(sweep: stored_sweep.StoredSweep) -> None:
+    sweep_control.resume(_writable(), sweep)
 
 
 @st.dialog("Delete this contest?")
-def delete_sweep_dialog(sweep: sweeps.StoredSweep) -> None:
+def delete_sweep_dialog(sweep: stored_sweep.StoredSweep) -> None:
     plain(sweep.name, "name")
     st.write("Its runs are removed for good, but for those that something else uses.")
     with errors_shown():
         if st.button("Delete for good", type="primary"):
-            sweeps.delete(_writable(), sweep)
+            sweep_control.delete(_writable(), sweep)
             st.query_params.clear()
             st.rerun()
 
@@ -119,8 +121,8 @@ def download(source: "type[DataSource]", progress: "Progress") -> None:
     source.fetch(progress)
 
 
-def save_data(name: str, data: store.Imported, *, replace: bool) -> None:
-    from fldash.data import imported
+def save_data(name: str, data: imported_files.Imported, *, replace: bool) -> None:
+    from fldash.data.sources import imported
 
     require_writable()
     imported.add(name, data, replace=replace)
@@ -128,9 +130,9 @@ def save_data(name: str, data: store.Imported, *, replace: bool) -> None:
 
 def recommend(name: str) -> int:
     """Queue the sweep that ranks the defenses on this data."""
-    from fldash.recommend import sweep_for
-    from fldash.runs.sweep_launch import prepare
-    from fldash.sweep import Sweep
+    from fldash.studies.recommend import sweep_for
+    from fldash.studies.sweep import Sweep
+    from fldash.studies.sweep_launch import prepare
 
     require_writable()
     return start_sweep(prepare(Sweep.parse(sweep_for(name))), None)
@@ -143,5 +145,5 @@ def remove_data_dialog(name: str) -> None:
     with errors_shown():
         if st.button("Remove for good", type="primary"):
             require_writable()
-            store.path_of(name).unlink()
+            imported_files.path_of(name).unlink()
             st.rerun()

@@ -2,11 +2,15 @@
 
 import streamlit as st
 
-from fldash import words
-from fldash.access import is_read_only
-from fldash.charts import arena, publication
-from fldash.charts.standings import MEASURES, Standings
-from fldash.runs import open_library, pool, sweeps
+from fldash.charts import arena
+from fldash.core import formatting
+from fldash.core.access import is_read_only
+from fldash.reports import sweep_files
+from fldash.results import stored_sweep
+from fldash.results.standings import MEASURES, SweepResults
+from fldash.runs import open_store
+from fldash.runs.workers import pool
+from fldash.studies import sweep_control
 from fldash.ui import actions
 from fldash.ui.chart import chart, chart_row
 from fldash.ui.histories import run_number
@@ -16,8 +20,8 @@ REFRESH_SECONDS = 2
 
 
 def show() -> None:
-    library = open_library()
-    names, asked = sweeps.names(library), st.query_params.get("sweep")
+    store = open_store()
+    names, asked = stored_sweep.names(store), st.query_params.get("sweep")
     wants_form = not is_read_only() and (asked == "new" or not names)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.title("Which defense should I trust?", anchor=False)
@@ -43,7 +47,7 @@ def show() -> None:
 
         arena_form.show()
     elif sweep_id := st.session_state.sweep:
-        active = sweeps.load(library, sweep_id).is_active
+        active = stored_sweep.load(store, sweep_id).is_active
         st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(sweep_id, active)
         if doomed := st.session_state.pop("doomed_sweep", None):
             actions.delete_sweep_dialog(doomed)
@@ -53,12 +57,12 @@ def show() -> None:
 
 def _body(sweep_id: int, was_active: bool) -> None:
     with errors_shown():
-        library = open_library()
-        stored = sweeps.load(library, sweep_id)
-        if (was_active and sweeps.resume(library, stored, only_lost=True)) or stored.is_active != was_active:
+        store = open_store()
+        stored = stored_sweep.load(store, sweep_id)
+        if (was_active and sweep_control.resume(store, stored, only_lost=True)) or stored.is_active != was_active:
             st.rerun()
-        pool.ensure_workers(library)
-        standings = Standings(stored)
+        pool.ensure_workers(store)
+        standings = SweepResults(stored)
         _header(standings)
         with st.container():
             if conclusion := standings.conclusion():
@@ -81,13 +85,15 @@ def _body(sweep_id: int, was_active: bool) -> None:
             table(problems)
 
 
-def _header(standings: Standings) -> None:
+def _header(standings: SweepResults) -> None:
     stored = standings.sweep
     done, failed = stored.count("finished", "diverged"), stored.counts["failed"]
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         plain(stored.name, "name")
         notes = f", {stored.reused:,} of them reused" * bool(stored.reused) + f"; {failed:,} failed" * bool(failed)
-        st.progress(done / max(1, len(stored.runs)), f"{done:,} of {words.plural(len(stored.runs), 'run')} done{notes}")
+        st.progress(
+            done / max(1, len(stored.runs)), f"{done:,} of {formatting.plural(len(stored.runs), 'run')} done{notes}"
+        )
         if not is_read_only():
             if stored.is_active and st.button("Stop", icon=":material/pause:"):
                 actions.stop_sweep(stored)
@@ -98,7 +104,7 @@ def _header(standings: Standings) -> None:
             if st.button("Delete"):
                 st.session_state.doomed_sweep = stored
                 st.rerun()
-        files = publication.files(standings)
+        files = sweep_files.files(standings)
         st.download_button(
             "Report", files.pop("report.html"), "report.html", icon=":material/article:", on_click="ignore"
         )
@@ -107,7 +113,7 @@ def _header(standings: Standings) -> None:
                 st.download_button(name.replace("_", " "), make, name, on_click="ignore", width="stretch")
 
 
-def _grid(standings: Standings) -> None:
+def _grid(standings: SweepResults) -> None:
     key, place = f"cell-{standings.sweep.id}", st.container()
     measure = st.segmented_control(
         "Show",
@@ -138,5 +144,7 @@ def _grid(standings: Standings) -> None:
                     query_params={"run": str(row.run_id)},
                 )
                 st.markdown(STATUS_BADGES[row.status], width="content")
-            figures = f"accuracy {words.percent(row.accuracy)}, attack success {words.percent(row.attack_success)}"
+            figures = (
+                f"accuracy {formatting.percent(row.accuracy)}, attack success {formatting.percent(row.attack_success)}"
+            )
             plain(row.problem or figures, "quiet")

@@ -7,16 +7,20 @@ from typing import Any
 
 import streamlit as st
 
-from fldash import limits, plugins, words
 from fldash.attacks import Attack
+from fldash.core import formatting, limits, plugins
+from fldash.core.errors import InputError
+from fldash.core.method import Method
+from fldash.core.toml_files import read_toml
 from fldash.data import DataSource
 from fldash.defenses import Defense
-from fldash.errors import InputError
-from fldash.experiment import Experiment, read_toml
-from fldash.method import Method
+from fldash.engine.experiment import Experiment
 from fldash.presets import preset_names, preset_values
-from fldash.runs import open_library, pool, sweep_launch
-from fldash.sweep import Sweep
+from fldash.results import vocabulary
+from fldash.runs import open_store
+from fldash.runs.workers import pool
+from fldash.studies import sweep_launch
+from fldash.studies.sweep import Sweep
 from fldash.ui import actions
 from fldash.ui.forms import Form
 from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
@@ -26,7 +30,7 @@ QUICK = "small_arena"
 
 
 def show() -> None:
-    pool.ensure_workers(open_library(), standby=True)
+    pool.ensure_workers(open_store(), standby=True)
     plugin_problems()
     st.write("A contest runs every defense against every attack on several seeds, and ranks them by their worst case.")
     way = st.segmented_control("Start from", WAYS, default=WAYS[0], required=True, label_visibility="collapsed")
@@ -111,10 +115,12 @@ def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_
 
 def _launcher(values: dict[str, Any]) -> None:
     prepared, seconds = _prepared(values, [plugin.digest for plugin in plugins.refresh()])
-    missing = len(prepared.missing(open_library()))
-    st.write(words.sweep_cost(len(prepared.experiments), missing, seconds * missing / pool.capacity()))
+    missing = len(prepared.missing(open_store()))
+    st.write(vocabulary.sweep_cost(len(prepared.experiments), missing, seconds * missing / pool.capacity()))
     if problems := [cell["problem"] for cell in prepared.cells if cell["problem"]]:
-        st.warning(literal(f"{words.plural(len(problems), 'run')} cannot work and will be marked so. {problems[0]}"))
+        st.warning(
+            literal(f"{formatting.plural(len(problems), 'run')} cannot work and will be marked so. {problems[0]}")
+        )
     # The address comes from the command line: Dask runs whatever a scheduler sends, so no visitor may name one.
     scheduler = os.environ.get("FLDASH_SCHEDULER")
     label = literal(f"Compute on the cluster at {scheduler}" if scheduler else "Compute on a Dask cluster")

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from fldash.charts import comparison
-from fldash.runs import open_library
+from fldash.runs import open_store
 from fldash.ui import sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.histories import history_of, run_number
@@ -14,7 +14,7 @@ REFRESH_SECONDS = 2
 
 
 def show() -> None:
-    runs = {run.id: run for run in open_library().every()[::-1]}
+    runs = {run.id: run for run in open_store().every()[::-1]}
     heading = st.container(horizontal=True, vertical_alignment="center")
     heading.title("Which run did better?", anchor=False)
     if not runs:
@@ -52,7 +52,7 @@ def show() -> None:
 
 def _body(chosen: list[int], was_active: bool) -> None:
     with errors_shown():
-        runs = [run for run_id in chosen if (run := open_library().find(run_id))]
+        runs = [run for run_id in chosen if (run := open_store().find(run_id))]
         if len(runs) < len(chosen) or any(run.is_active for run in runs) != was_active:
             st.rerun()
         groups = {group.histories[0].run.id: group for group in comparison.grouped([history_of(run) for run in runs])}

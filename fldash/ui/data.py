@@ -4,17 +4,17 @@ from pathlib import Path
 
 import streamlit as st
 
-from fldash.access import is_read_only
-from fldash.data import DataSource
-from fldash.errors import InputError
-from fldash.tables import store, summary
+from fldash.core.access import is_read_only
+from fldash.core.errors import InputError
+from fldash.data import DataSource, imported_files
+from fldash.data.importing import summary
 from fldash.ui import actions, importer
 from fldash.ui.shell import errors_shown, literal, plain
 
 
 def show() -> None:
     st.title("Which data should it learn from?", anchor=False)
-    paths = store.paths()
+    paths = imported_files.paths()
     for name in sorted(paths, key=lambda name: -paths[name].stat().st_mtime):
         with st.container(border=True):
             _imported(name, paths[name])
@@ -56,7 +56,7 @@ def _imported(name: str, path: Path) -> None:
     with heading:
         plain(name, "name")
     try:
-        about = store.about(path)
+        about = imported_files.about(path)
     except InputError as error:
         st.error(literal(error), icon=":material/error:")
     else:
@@ -75,7 +75,7 @@ def _imported(name: str, path: Path) -> None:
 
 
 def _draft(name: str, sites: list[str]) -> dict:
-    from fldash.experiment import Experiment
+    from fldash.engine.experiment import Experiment
 
     attack = {"name": "backdoor"} | ({"sites": sites[:1]} if sites else {"clients": 2})
     values = {"name": f"Trying {name}", "data": name, "attacks": [attack], "defense": "median"}

@@ -2,36 +2,36 @@
 
 import streamlit as st
 
-from fldash.access import is_read_only
-from fldash.charts import outcome
 from fldash.charts.comparison import NOT_SETTINGS
-from fldash.experiment import Experiment
-from fldash.runs import open_library, pool
+from fldash.core.access import is_read_only
+from fldash.engine.experiment import Experiment
+from fldash.results import outcome
+from fldash.runs import Run, open_store
+from fldash.runs.workers import pool
 from fldash.ui import actions, demo_steps
 from fldash.ui.demo_steps import Cast
 from fldash.ui.histories import linked_run, run_number
 from fldash.ui.shell import errors_shown, plain
-from storage import Run
 
 WINS, LOSES = "backdoor_flame", "flame_loses"
 
 
 def _stored(preset: str) -> Run | None:
     """The best stored run of a preset: finished and with its controls, if there is one."""
-    library, wanted = open_library(), Experiment.preset(preset).to_dict()
+    store, wanted = open_store(), Experiment.preset(preset).to_dict()
     keys = ["seed", *(key for key in wanted if key not in NOT_SETTINGS)]
     usable = [
         run
-        for run in library.every()
+        for run in store.every()
         if all(run.experiment.get(key) == wanted[key] for key in keys)
-        and len(controls := library.controls(run)) >= (2 if preset == WINS else 0)
+        and len(controls := store.controls(run)) >= (2 if preset == WINS else 0)
         and all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
     ]
     return min(usable, key=lambda run: run.is_active, default=None)
 
 
 def _presentable(run: Run) -> bool:
-    controls = open_library().controls(run)
+    controls = open_store().controls(run)
     ended_well = all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
     if outcome.has_sticker(run) and len(controls) == 2 and ended_well:
         return True
@@ -43,8 +43,8 @@ def _presentable(run: Run) -> bool:
 
 
 def show() -> None:
-    library = open_library()
-    pool.ensure_workers(library, standby=True)
+    store = open_store()
+    pool.ensure_workers(store, standby=True)
     is_own = "run" in st.query_params
     run = linked_run() if is_own else _stored(WINS)
     if is_own and not (run and _presentable(run)):
@@ -54,7 +54,7 @@ def show() -> None:
         if run is None:
             _invitation()
             return
-        cast = Cast(run, library.controls(run), losing)
+        cast = Cast(run, store.controls(run), losing)
         title, draw = demo_steps.STEPS[step - 1]
         _navigation(step, title)
         needed = [] if step == 1 else [run, *cast.controls.values(), *([losing] if losing and step == 4 else [])]
@@ -101,9 +101,9 @@ def _navigation(step: int, title: str) -> None:
 
 def _training(run_ids: list[int]) -> None:
     with errors_shown():
-        runs = [run for run_id in run_ids if (run := open_library().find(run_id))]
+        runs = [run for run_id in run_ids if (run := open_store().find(run_id))]
         if not any(run.is_active for run in runs):
             st.rerun()
-        pool.ensure_workers(open_library())
+        pool.ensure_workers(open_store())
         plain("The teaching is still under way. This page goes on by itself when it is done.", "lead")
         st.progress(sum(run.rounds_done for run in runs) / sum(run.rounds_total for run in runs))

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from fldash.charts import outcome
-from fldash.charts.sticker import Gallery
-from fldash.runs import open_library
+from fldash.reports.sticker import Gallery
+from fldash.results import outcome
+from fldash.runs import Run, open_store
 from fldash.ui.histories import history_of
 from fldash.ui.shell import literal, plain
-from storage import Run
 
 MOST_TILES = 60
 
@@ -23,7 +22,7 @@ class Cast:
 
     @property
     def gallery(self) -> Gallery:
-        return Gallery(open_library(), self.run)
+        return Gallery(open_store(), self.run)
 
 
 def _of_100(run: Run, metric: str) -> int:
@@ -156,7 +155,7 @@ def limits(cast: Cast) -> None:
                 f"{losing.about['defense']} is on.",
                 "lead",
             )
-            gallery = Gallery(open_library(), losing)
+            gallery = Gallery(open_store(), losing)
             st.html(gallery.grid({"With the defense": losing}, gallery.recognized([losing], gallery.choices())))
     with cost:
         plain("No defense stops every trick. Test one against the tricks you fear before you rely on it.", "lead")

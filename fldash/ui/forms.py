@@ -7,10 +7,11 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from fldash import catalog, words
-from fldash.catalog import Parameter
-from fldash.errors import Problem
-from fldash.method import Method, Settings
+from fldash.core import formatting
+from fldash.core.errors import Problem
+from fldash.core.method import Method, Settings
+from fldash.core.parameters import Parameter, parameters_of
+from fldash.results import vocabulary
 from fldash.ui.shell import literal
 
 LARGEST_BROWSER_INTEGER = 2**53 - 1
@@ -45,7 +46,7 @@ class Form:
         self, settings: type[Settings], names: Sequence[str], values: dict[str, Any], path: str, key: str
     ) -> dict[str, Any]:
         """Widgets for these fields, two to a line."""
-        parameters, found = catalog.parameters(settings), {}
+        parameters, found = parameters_of(settings), {}
         waiting: list[DeltaGenerator] = []
         for name in names:
             parameter, where = parameters[name], (f"{path}.{name}".lstrip("."), f"{key}-{name}")
@@ -174,7 +175,7 @@ class Form:
 
 
 def _choice_label(choice: str) -> str:
-    return words.capital(words.label(choice))
+    return formatting.capital(vocabulary.label(choice))
 
 
 def _number(typed: str, kind: type) -> Any:

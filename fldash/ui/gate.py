@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 from streamlit import config
 
-from fldash.access import is_read_only, needs_token
+from fldash.core.access import is_read_only, needs_token
 
 SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>fldash</title>
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">

@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from fldash.charts.history import History
-from fldash.runs import open_library
+from fldash.results.stored_run import History
+from fldash.runs import Run, open_store
 from fldash.ui.shell import plain
-from storage import Run
 
 KEPT_HISTORIES = 50
 
@@ -13,7 +12,7 @@ KEPT_HISTORIES = 50
 def history_of(run: Run) -> History:
     """This tab's view of a run, brought up to date."""
     kept: dict[int, History] = st.session_state.setdefault("histories", {})
-    history = kept.pop(run.id, None) or History(open_library(), run)
+    history = kept.pop(run.id, None) or History(open_store(), run)
     history.refresh(run)
     kept[run.id] = history
     if len(kept) > KEPT_HISTORIES:
@@ -29,7 +28,7 @@ def run_number(text: str) -> int:
 def linked_run() -> Run | None:
     """The run that the address names. Says so on the page if there is none."""
     asked = st.query_params.get("run", "")
-    run = open_library().find(run_number(asked))
+    run = open_store().find(run_number(asked))
     if run is None:
         st.title("There is no such run", anchor=False)
         plain(

@@ -4,22 +4,23 @@ from importlib import import_module
 
 import streamlit as st
 
-from fldash import words
-from fldash.access import is_read_only
+from fldash.core import formatting
+from fldash.core.access import is_read_only
 from fldash.presets import FEATURED, preset_values
-from fldash.runs import open_library, pool
+from fldash.results import vocabulary
+from fldash.runs import Run, open_store
+from fldash.runs.workers import pool
 from fldash.ui import actions
 from fldash.ui.chart import preload
 from fldash.ui.shell import STATUS_BADGES, errors_shown, plain
-from storage import Run
 
 PAGE_SIZE = 10
 COLUMNS = (6, 2.2, 1.2, 1.4, 2.2)
 
 
 def show() -> None:
-    library = open_library()
-    pool.ensure_workers(library, standby=True)
+    store = open_store()
+    pool.ensure_workers(store, standby=True)
     st.title("See what a defense does against poisoned learning", anchor=False)
     st.write(
         "In federated learning many **clients** train one model without sharing their data, so a few can poison it "
@@ -31,7 +32,7 @@ def show() -> None:
         with column.container(border=True, height="stretch"):
             _preset_card(name, first=index == 0)
 
-    active = any(run.is_active for run in library.every())
+    active = any(run.is_active for run in store.every())
     st.fragment(_runs, run_every=2 if active else None)(active)
     if asked := st.session_state.pop("dialog", None):
         dialog, run = asked
@@ -53,16 +54,16 @@ def _preset_card(name: str, *, first: bool) -> None:
     )
     plain(values["notes"], "body")
     if clicked:
-        from fldash.experiment import Experiment
+        from fldash.engine.experiment import Experiment
 
         actions.open_run(actions.start(Experiment.preset(name)).id)
 
 
 def _runs(was_active: bool) -> None:
     with errors_shown():
-        library = open_library()
-        stored = library.every()[::-1]
-        pool.ensure_workers(library)
+        store = open_store()
+        stored = store.every()[::-1]
+        pool.ensure_workers(store)
         if any(run.is_active for run in stored) != was_active:
             st.rerun()
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -85,7 +86,8 @@ def _runs(was_active: bool) -> None:
             for run in stored
             if (with_controls or not (run.is_control or run.in_sweep))
             and all(
-                term in f"{run.name} {run.notes} {run.status} {words.describe(run.experiment, run.about)}".casefold()
+                term
+                in f"{run.name} {run.notes} {run.status} {vocabulary.describe(run.experiment, run.about)}".casefold()
                 for term in terms
             )
         ]
@@ -109,10 +111,10 @@ def _row(run: Run) -> None:
     name, status, accuracy, success, buttons = st.columns(COLUMNS, vertical_alignment="center", gap="small")
     with name.container(gap=None):
         plain(run.name, "name")
-        plain(f"Run {run.id} · {words.describe(run.experiment, run.about)}", "quiet")
+        plain(f"Run {run.id} · {vocabulary.describe(run.experiment, run.about)}", "quiet")
     status.markdown(f"{STATUS_BADGES[run.status]} {run.rounds_done:,} / {run.rounds_total:,}")
-    accuracy.text(words.percent(run.final.get("accuracy")))
-    success.text(words.percent(run.final.get("attack_success")))
+    accuracy.text(formatting.percent(run.final.get("accuracy")))
+    success.text(formatting.percent(run.final.get("attack_success")))
     with buttons.container(horizontal=True, horizontal_alignment="right"):
         if st.button("Open", key=f"open-{run.id}"):
             actions.open_run(run.id)
@@ -132,7 +134,7 @@ def _row(run: Run) -> None:
     if choice == "Clone":
         actions.clone(run)
     elif choice == "Compare":
-        others = [one.id for one in open_library().every()[::-1] if not one.is_control and one.id != run.id]
+        others = [one.id for one in open_store().every()[::-1] if not one.is_control and one.id != run.id]
         compared = [run.id, *(others[:1] or run.controls.values())]
         st.switch_page("pages/compare.py", query_params={"runs": ",".join(map(str, compared))})
     elif choice == "Stop":

@@ -4,9 +4,10 @@ from typing import Any
 
 import streamlit as st
 
-from fldash import limits
-from fldash.tables import reading, store, summary
-from fldash.tables.preparing import Choices, prepare
+from fldash.core import limits
+from fldash.data import imported_files
+from fldash.data.importing import reading, summary
+from fldash.data.importing.preparing import Choices, prepare
 from fldash.ui import actions
 from fldash.ui.shell import literal, plain, table
 
@@ -74,8 +75,8 @@ def show() -> None:
     plain(summary.sentence(imported.about), "neutral")
     show_summary(imported.about)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        name = st.text_input("Name", store.name_for(file.name), width=320).strip()
-        replace = name in store.paths() and st.checkbox("Replace the data set of this name")
+        name = st.text_input("Name", imported_files.name_for(file.name), width=320).strip()
+        replace = name in imported_files.paths() and st.checkbox("Replace the data set of this name")
         saved = st.button("Save the data set", type="primary", icon=":material/save:")
     if saved:
         actions.save_data(name, imported, replace=replace)

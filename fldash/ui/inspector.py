@@ -5,8 +5,8 @@ import html
 import streamlit as st
 
 from fldash.charts import detection, inspection
-from fldash.charts.history import History
 from fldash.charts.story import story
+from fldash.results.stored_run import History
 from fldash.ui.chart import Click, chart_row
 from fldash.ui.shell import errors_shown, plain, table
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 import streamlit as st
-import tomli_w
 
-from fldash import words
-from fldash.access import is_read_only
-from fldash.charts import curves, detection, heatmaps, outcome, sites
-from fldash.charts.history import History
+from fldash.charts import curves, detection, heatmaps
 from fldash.charts.style import Chart
-from fldash.runs import open_library, pool
+from fldash.core import formatting
+from fldash.core.access import is_read_only
+from fldash.core.toml_files import write_toml
+from fldash.results import outcome, sites, vocabulary
+from fldash.results.stored_run import History
+from fldash.runs import open_store
+from fldash.runs.workers import pool
 from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.histories import history_of, linked_run
@@ -30,16 +32,16 @@ RECORDING_ENDED = (
 
 
 def show() -> None:
-    library = open_library()
+    store = open_store()
     if "run" not in st.query_params:
-        newest = next((run for run in library.every()[::-1] if not run.is_control), None)
+        newest = next((run for run in store.every()[::-1] if not run.is_control), None)
         if newest is None:
             st.title("Nothing has been run yet", anchor=False)
             st.page_link("pages/home.py", label="Start with an example", icon=":material/play_arrow:")
             return
         st.query_params["run"] = str(newest.id)
     if run := linked_run():
-        polling = _is_changing(run, library.controls(run))
+        polling = _is_changing(run, store.controls(run))
         every = REFRESH_SECONDS if polling else None
         st.fragment(_body, run_every=every)(run.id, polling)
         st.fragment(_inspector, run_every=inspector.PLAY_SECONDS if inspector.is_playing(run.id) else every)(run.id)
@@ -48,7 +50,7 @@ def show() -> None:
 
 def _inspector(run_id: int) -> None:
     with errors_shown():
-        if (run := open_library().find(run_id)) and (history := history_of(run)).last_round:
+        if (run := open_store().find(run_id)) and (history := history_of(run)).last_round:
             inspector.show(history)
 
 
@@ -58,13 +60,13 @@ def _is_changing(run: Run, controls: dict[str, Run]) -> bool:
 
 def _body(run_id: int, polling: bool) -> None:
     with errors_shown():
-        library = open_library()
-        run = library.find(run_id)
-        control_runs = library.controls(run) if run else {}
+        store = open_store()
+        run = store.find(run_id)
+        control_runs = store.controls(run) if run else {}
         if run is None or _is_changing(run, control_runs) != polling:
             st.rerun()
         if polling:
-            pool.ensure_workers(library)
+            pool.ensure_workers(store)
         history, controls = history_of(run), {kind: history_of(one) for kind, one in control_runs.items()}
         _header(run, control_runs)
         # Always one container, so that the charts below keep their place, and with it their zoom.
@@ -83,11 +85,11 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
     heading, progress, buttons = st.columns((5.6, 2.4, 4), vertical_alignment="center")
     with heading.container(gap=None):
         plain(run.name, "title", "h1")
-        size = "" if run.is_recorded else f" · {words.plural(run.experiment['clients'], 'client')}"
-        plain(words.describe(run.experiment, run.about) + size, "quiet")
+        size = "" if run.is_recorded else f" · {formatting.plural(run.experiment['clients'], 'client')}"
+        plain(vocabulary.describe(run.experiment, run.about) + size, "quiet")
     left = ""
     if run.status == "running" and run.rounds_done:
-        left = f", {words.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
+        left = f", {formatting.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
@@ -183,12 +185,12 @@ def _results(history: History, controls: dict[str, History]) -> None:
 
 def _settings(run: Run) -> None:
     plain(run.notes, "body")
-    st.code(tomli_w.dumps(run.experiment), language="toml", height=300)
+    st.code(write_toml(run.experiment), language="toml", height=300)
     plain(", ".join(f"{name} {version}" for name, version in run.versions.items()), "quiet")
 
 
 def _flower(run: Run) -> None:
-    from fldash.charts.snippet import flower_snippet  # loads torch
+    from fldash.reports.snippet import flower_snippet  # loads torch
 
     code, remarks = flower_snippet(run)
     for remark in remarks:
@@ -202,7 +204,7 @@ def _evidence(history: History) -> None:
     st.header("What the defense did", anchor=False)
     plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
     st.caption(
-        f"Each row is a node; a blank means that no reply came. {words.NO_TRUTH}"
+        f"Each row is a node; a blank means that no reply came. {vocabulary.NO_TRUTH}"
         if run.is_recorded
         else "Each row is a client. The strip on the left shows who it really is, which the defense is never told."
     )

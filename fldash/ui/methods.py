@@ -4,11 +4,12 @@ from typing import Any
 
 import streamlit as st
 
-from fldash import catalog, manual
-from fldash.access import is_read_only
-from fldash.method import Method
+from fldash import catalog
+from fldash.catalog import method_docs
+from fldash.core.access import is_read_only
+from fldash.core.method import Method
+from fldash.data import imported_files
 from fldash.presets import FEATURED, preset_names, preset_values
-from fldash.tables import store
 from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.shell import literal, plain, plugin_problems
@@ -20,10 +21,10 @@ def show() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         kind = st.segmented_control(
             "Kind",
-            list(manual.KINDS),
+            list(method_docs.KINDS),
             default="defense",
             required=True,
-            format_func=lambda kind: manual.KINDS[kind][0],
+            format_func=lambda kind: method_docs.KINDS[kind][0],
             label_visibility="collapsed",
         )
         search = st.text_input("Search", placeholder="Search all", label_visibility="collapsed", width=260).casefold()
@@ -31,12 +32,12 @@ def show() -> None:
         method
         for method in catalog.methods()
         if (
-            search in f"{method.name} {method.title} {manual.describe(method)}".casefold()
+            search in f"{method.name} {method.title} {method_docs.describe(method)}".casefold()
             if search
             else method.kind == kind
         )
     ]
-    st.caption(f"{len(found)} found" if search else manual.KINDS[kind or "defense"][1])
+    st.caption(f"{len(found)} found" if search else method_docs.KINDS[kind or "defense"][1])
     for first in range(0, len(found), 2):
         for column, method in zip(st.columns(2), found[first : first + 2], strict=False):
             with column.container(border=True, height="stretch", key=f"{method.kind}-{method.name}"):
@@ -50,7 +51,7 @@ def _card(method: type[Method]) -> None:
             "Try it", key=f"try-{method.kind}-{method.name}", help="Open the form with this chosen."
         ):
             actions.edit(_draft_with(method))
-    idea, _, details = manual.describe(method).partition("\n\n")
+    idea, _, details = method_docs.describe(method).partition("\n\n")
     st.markdown(idea)
     with st.expander(f"Paper, assumptions and settings of {literal(method.name)}"):
         st.markdown(details or "It has no settings.")
@@ -63,7 +64,7 @@ def _draft_with(method: type[Method]) -> dict[str, Any]:
         return draft | {"attacks": [chosen | {"clients": 4}]}
     if method.kind == "stage":
         return draft | {"defense": {"name": "stack", "stages": [chosen]}}
-    if getattr(method, "by_site", False) or method.name in store.paths():
+    if getattr(method, "by_site", False) or method.name in imported_files.paths():
         st.switch_page("pages/data.py")
     if method.kind == "partition":
         return draft | {"data": draft["data"] | {"partition": chosen}}

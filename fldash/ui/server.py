@@ -11,10 +11,10 @@ from starlette.routing import Route
 from streamlit import config
 
 from fldash.charts.style import plotly_js_path
-from fldash.errors import InputError
-from fldash.runs import open_library, pool
+from fldash.core.errors import InputError
+from fldash.runs import StorageError, open_store
+from fldash.runs.workers import pool
 from fldash.ui import gate
-from storage import StorageError
 
 
 def plotly_url() -> str:
@@ -36,7 +36,7 @@ async def lifespan(_: object) -> AsyncIterator[None]:
         url = f"http://{host}:{config.get_option('server.port')}/{config.get_option('server.baseUrlPath').strip('/')}"
         print(f"\n  Open this address. Anyone who has it gets in.\n  {url}?token={quote(secret)}\n", flush=True)
     with suppress(InputError, StorageError):  # the pages say what is wrong
-        pool.ensure_workers(open_library(), standby=True)
+        pool.ensure_workers(open_store(), standby=True)
     yield
 
 

@@ -8,22 +8,23 @@ import numpy as np
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from fldash import estimate, limits, words
-from fldash.access import is_read_only
 from fldash.attacks import Attack, Member
 from fldash.charts import previews
+from fldash.core import formatting, limits
+from fldash.core.access import is_read_only
+from fldash.core.errors import InputError, Problem
+from fldash.core.rng import stream
+from fldash.core.toml_files import read_toml
 from fldash.data import Dataset, DataSource
 from fldash.defenses import Defense
-from fldash.defenses.bulwark import Bulwark
-from fldash.defenses.trusted import ValidationReject
-from fldash.errors import InputError, Problem
-from fldash.experiment import Experiment, read_toml
+from fldash.engine import estimate
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import Plan, preflight
 from fldash.models import Model
-from fldash.preflight import Plan, preflight
 from fldash.presets import FEATURED, preset_names, preset_values
-from fldash.rng import stream
-from fldash.runs import open_library, pool
+from fldash.runs import open_store
 from fldash.runs.launch import control_experiments
+from fldash.runs.workers import pool
 from fldash.training import Training
 from fldash.ui import actions
 from fldash.ui.chart import chart
@@ -33,17 +34,6 @@ from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
-SUGGESTIONS = {
-    ValidationReject.name: (
-        "Use rejection by validation",
-        "Don't know which attack to expect? Rejection by validation had the best worst case that we measured. It "
-        "needs clean samples on the server, and the number of attackers.",
-    ),
-    Bulwark.name: (
-        "Use Bulwark",
-        "Bulwark came second and needs neither. It is our own design: empirical, and without a proof.",
-    ),
-}
 
 
 def show() -> None:
@@ -51,7 +41,7 @@ def show() -> None:
         st.title("This dashboard is read-only", anchor=False)
         st.page_link("pages/home.py", label="See the runs that exist", icon=":material/home:")
         return
-    pool.ensure_workers(open_library(), standby=True)
+    pool.ensure_workers(open_store(), standby=True)
     plugin_problems()
     if "draft" not in st.session_state:
         actions.set_draft(Experiment.preset(FEATURED[0], {"name": "My experiment", "notes": ""}).to_dict())
@@ -179,10 +169,11 @@ def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> 
     plain(idea, "body")
     st.caption(literal("\n".join(filter(None, [defense.assumes and f"It assumes: {defense.assumes}", *notes]))))
     with st.container(border=True, gap="xsmall"):
-        for name, (label, reason) in SUGGESTIONS.items():
-            st.caption(reason)
-            if name != defense.name:
-                form.offer(label, name, "defense")
+        st.caption("Don't know which attack to expect?")
+        for suggested in [method for method in offered.values() if method.suggestion]:
+            st.caption(literal(suggested.suggestion))
+            if suggested is not defense:
+                form.offer(literal(f"Use {suggested.title}"), suggested.name, "defense")
     values["defense"] = {"name": defense.name}
     if defense.model_fields:
         with st.expander("Its settings", expanded="stages" in defense.model_fields):
@@ -246,11 +237,11 @@ def _seconds(settings: dict[str, Any], _plan: Plan) -> float:
 
 def _cost(plan: Plan, controls: bool) -> str:
     seconds = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
-    runs = 1 + controls * (len(control_experiments(plan)) - (plan.experiment.rule.name == "fedavg"))
+    runs = 1 + controls * (len(control_experiments(plan)) - (not plan.experiment.rule.is_defense))
     in_all = (
-        f", {words.duration(seconds * -(-runs // pool.capacity()))} with its controls" if runs > pool.capacity() else ""
+        f", {formatting.duration(seconds * -(-runs // pool.capacity()))} with its controls"
+        if runs > pool.capacity()
+        else ""
     )
     where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
-    return (
-        f"About **{words.duration(seconds)}**{in_all}{where}, and **{plan.memory_bytes / 1e9:.1f} GB** of memory a run."
-    )
+    return f"About **{formatting.duration(seconds)}**{in_all}{where}, and **{plan.memory_bytes / 1e9:.1f} GB** of memory a run."

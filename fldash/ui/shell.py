@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from fldash.charts.tables import table_html
-from fldash.errors import InputError
-from storage import StorageError
+from fldash.core.errors import InputError
+from fldash.reports.tables import table_html
+from fldash.runs import StorageError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ def plain(text: str, style: str, tag: str = "p") -> None:
 
 
 def plugin_problems() -> None:
-    from fldash import plugins
+    from fldash.core import plugins
 
     for problem in plugins.problems():
         st.warning(literal(problem), icon=":material/extension_off:")
@@ -63,7 +63,7 @@ def frame() -> Iterator[None]:
     here = Path(__file__).parent
     st.set_page_config(page_title="fldash", page_icon=str(here / "icon.svg"), layout="wide")
     st.logo(str(here / "icon.svg"))
-    st.html(here.parent / "charts" / "shared.css")
+    st.html(here.parent / "reports" / "templates" / "shared.css")
     st.html(here / "style.css")
     with errors_shown():
         yield

@@ -28,11 +28,11 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def served(server, monkeypatch):
-    """The library behind `server`."""
-    from fldash.runs import open_library
+    """The store behind `server`."""
+    from fldash.runs import open_store
 
     monkeypatch.setenv("FLDASH_HOME", str(server.home))
-    return open_library()
+    return open_store()
 
 
 @pytest.fixture(scope="session")

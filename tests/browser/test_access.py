@@ -17,9 +17,9 @@ OPEN_STREAM = """() => new Promise((done) => {
 })"""
 
 
-def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, library, home):
-    launch(library, small(name="Confidential", rounds=5))
-    drain(library, after_rounds(2))
+def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, store, home):
+    launch(store, small(name="Confidential", rounds=5))
+    drain(store, after_rounds(2))
     before = sql(home, "SELECT * FROM runs")
     # Another address than the default, yet one that only this machine reaches.
     with serve(home, "--host", "127.0.0.2", "--read-only", address="127.0.0.2") as server:
@@ -51,26 +51,26 @@ def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, librar
     assert sql(home, "SELECT * FROM runs") == before
 
 
-def test_read_only_holds_even_if_a_hidden_button_is_clicked(library, monkeypatch):
+def test_read_only_holds_even_if_a_hidden_button_is_clicked(store, monkeypatch):
     from fldash import InputError
     from fldash.ui import actions
 
-    run = launch(library, small())
+    run = launch(store, small())
     monkeypatch.setenv("FLDASH_READ_ONLY", "1")
     for action in (lambda: actions.stop(run.id), lambda: actions.resume(run.id), lambda: actions.start(small(seed=1))):
         with pytest.raises(InputError, match="read-only"):
             action()
-    assert library.every() == [run]
+    assert store.every() == [run]
 
 
-def test_the_default_is_loopback_and_killing_the_dashboard_harms_no_run(library, home):
-    run = launch(library, small(rounds=10**6))
+def test_the_default_is_loopback_and_killing_the_dashboard_harms_no_run(store, home):
+    run = launch(store, small(rounds=10**6))
     with serve(home, environment={"FLDASH_WORKERS": "1"}) as server:
         sockets = psutil.Process(server.process.pid).net_connections()
         assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
-        wait_for(lambda: library.get(run.id).rounds_done)
+        wait_for(lambda: store.get(run.id).rounds_done)
         os.killpg(server.process.pid, signal.SIGKILL)
         server.process.wait()
-        done = library.get(run.id).rounds_done
-        wait_for(lambda: library.get(run.id).rounds_done > done + 20)
-        assert library.get(run.id).status == "running"
+        done = store.get(run.id).rounds_done
+        wait_for(lambda: store.get(run.id).rounds_done > done + 20)
+        assert store.get(run.id).status == "running"

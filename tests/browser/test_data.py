@@ -2,10 +2,10 @@ import re
 
 from playwright.sync_api import expect
 
-from fldash.runs import sweeps
+from fldash.results import stored_sweep
 from tests.browser.driver import choose, plot, traces, type_into
+from tests.data.samples import SITES, add_clinics, clinics
 from tests.helpers import HOSTILE_NAME, small, stored
-from tests.tables.samples import SITES, add_clinics, clinics
 
 
 def test_a_table_goes_from_upload_to_a_ranking(page, served):
@@ -26,7 +26,7 @@ def test_a_table_goes_from_upload_to_a_ranking(page, served):
     expect(page.get_by_role("cell", name=re.compile("needs at least 3 clients")).first).to_be_visible()
     page.get_by_role("tab", name="Ranking by worst case").click()
     expect(page.get_by_text(re.compile("secure aggregation")).first).to_be_visible()
-    sweep = sweeps.load(served, int(page.url.rpartition("=")[2]))
+    sweep = stored_sweep.load(served, int(page.url.rpartition("=")[2]))
     attacked = {site for run in sweep.runs.values() for one in run.experiment["attacks"] for site in one["sites"]}
     assert attacked == {"Genève", "Zürich"}
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from fldash.charts.report import report
+from fldash.reports.run_report import report
 from fldash.runs.launch import launch
 from tests.browser.driver import Visitor, choose, plot, settle, traces, type_into
 from tests.helpers import HOSTILE_NAME, small, sql, stored
@@ -98,12 +98,12 @@ def test_odd_runs_each_get_a_page_that_says_so(page, served):
         expect(page.get_by_test_id("stException")).to_have_count(0)
 
 
-def test_the_report_opens_offline_and_keeps_names_as_text(browser, library, tmp_path):
+def test_the_report_opens_offline_and_keeps_names_as_text(browser, store, tmp_path):
     name = f"</script></title>{HOSTILE_NAME}"
-    first = stored(library, small(name=name, notes=name, defense="flame", attacks=BACKDOOR), controls=True)
-    second = stored(library, small(attacks=[{"name": "sign_flip", "scale": 1e30}]))
+    first = stored(store, small(name=name, notes=name, defense="flame", attacks=BACKDOOR), controls=True)
+    second = stored(store, small(attacks=[{"name": "sign_flip", "scale": 1e30}]))
     path = tmp_path / "report.html"
-    path.write_text(report(library, [first.id, second.id, launch(library, small(seed=5)).id]), encoding="utf-8")
+    path.write_text(report(store, [first.id, second.id, launch(store, small(seed=5)).id]), encoding="utf-8")
     with Visitor(browser, path.as_uri()) as visitor:
         page = visitor.page
         page.goto(path.as_uri())

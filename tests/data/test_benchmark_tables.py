@@ -3,7 +3,7 @@ import bz2
 import pytest
 
 from fldash import InputError
-from fldash.data.benchmark_tables import Covtype, Ijcnn1
+from fldash.data.sources.benchmark_tables import Covtype, Ijcnn1
 
 
 def put(source, name, text):

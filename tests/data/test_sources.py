@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fldash import InputError
-from fldash.data import images
 from fldash.data.download import Download
+from fldash.data.sources import images
 from tests.helpers import free_port
 
 PIXELS = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype=np.uint8)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fldash import make_defense
-from fldash.defenses import order
+from fldash.kernels import order
 from tests.helpers import assert_close, records
 
 CLIENTS, ATTACKERS, WIDTH = 20, 6, 2000

@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 import fldash
 from fldash import make_defense
-from fldash.defenses import encrypted, order
+from fldash.defenses.rules import encrypted
+from fldash.kernels import order
 from tests.helpers import assert_close, records, small
 
 RNG = np.random.default_rng(0)

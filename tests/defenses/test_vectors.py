@@ -7,14 +7,17 @@ import torch
 
 import fldash
 from fldash.attacks import Attack, Rows
-from fldash.defenses import Defense
 from fldash.defenses.round import Round
 from tests.helpers import ROOT, assert_close, vector_cases
 
 FILES = [json.loads(path.read_text()) for path in sorted((ROOT / "tests" / "vectors").glob("*.json"))]
-AGGREGATORS = [
-    file["method"] for file in FILES if file["kind"] == "aggregator" and file["method"] in Defense.registered()
-]
+
+
+def names_of(kind):
+    return [file["method"] for file in FILES if file["kind"] == kind]
+
+
+AGGREGATORS = names_of("aggregator")
 
 
 @pytest.mark.parametrize(
@@ -43,11 +46,7 @@ def test_aggregator_matches_its_reference_vectors(name, wrap, monkeypatch):
                     assert_close(getattr(verdict, key), want, case["tol"])
 
 
-def names_of(kind, base):
-    return [file["method"] for file in FILES if file["kind"] == kind and file["method"] in base.registered()]
-
-
-@pytest.mark.parametrize("name", names_of("pre_aggregator", Defense))
+@pytest.mark.parametrize("name", names_of("pre_aggregator"))
 def test_pre_aggregator_matches_its_reference_vectors(name, monkeypatch):
     seen = []
     monkeypatch.setattr(Round, "weighted_mean", lambda round: seen.append(round.updates.matrix) or round.zeros())
@@ -58,7 +57,7 @@ def test_pre_aggregator_matches_its_reference_vectors(name, monkeypatch):
             assert_close(seen.pop(), given["expect"]["output"], case["tol"])
 
 
-@pytest.mark.parametrize("name", names_of("attack", Attack))
+@pytest.mark.parametrize("name", names_of("attack"))
 def test_attack_matches_its_reference_vectors(name):
     for case in vector_cases(name):
         for given in case["rounds"]:

@@ -10,12 +10,13 @@ from safetensors.numpy import load_file
 from torch import nn
 
 import fldash
-from fldash.charts import comparison, heatmaps, outcome
-from fldash.charts.history import History
-from fldash.charts.report import report
-from fldash.charts.snippet import flower_snippet
+from fldash.charts import comparison, heatmaps
 from fldash.charts.story import story
 from fldash.flower import DefenseStrategy
+from fldash.reports.run_report import report
+from fldash.reports.snippet import flower_snippet
+from fldash.results import outcome
+from fldash.results.stored_run import History
 from fldash.runs.launch import launch
 from storage import StorageError, runs
 from tests.flower.grid import NODES, Grid, content, crashed, eventful, pack, start_model, trained, unpack
@@ -48,42 +49,42 @@ def test_a_federation_is_stored_with_no_ground_truth(cli, tmp_path):
     assert not (tmp_path / "out" / "experiment.toml").exists()
 
 
-def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(library):
+def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(store):
     watched, rows = [], []
 
     def look(round):  # called just before the round is stored
         if round > 1:
-            watched[:] = watched or [History(library, library.get(1))]
-            watched[0].refresh(library.get(1))
+            watched[:] = watched or [History(store, store.get(1))]
+            watched[0].refresh(store.get(1))
             rows.append(np.isfinite(heatmaps.heatmaps(watched[0])["weight"].traces[0]["z"]).sum(axis=1).tolist())
         return MetricRecord({"accuracy": 0.5}) if round == 2 else None
 
     federate(look)
     assert rows == [[1] * 6, [2] * 6, [3] * 6 + [1]]
-    history = History(library, library.get(1))
+    history = History(store, store.get(1))
     assert outcome.outcome(history, {}).sentence.startswith("After 4 rounds, accuracy is 50.0% (as of round 2)")
-    left_out = sql(library.folder, "SELECT avg(NOT selected) FROM client_rounds")[0][0]
+    left_out = sql(store.folder, "SELECT avg(NOT selected) FROM client_rounds")[0][0]
     assert [tile.value for tile in outcome.tiles(history, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
     assert story(history, 6, 1).sentence == "Round 1: no update came from it."
     assert "unusable" in story(history, 1, 2).sentence
-    told = report(library, [1]).partition("<body>")[2] + story(history, 0, 4).truth
+    told = report(store, [1]).partition("<body>")[2] + story(history, 0, 4).truth
     for claim in ("eally ", "Honest", "Attackers left out", "clean test", "fldash run", "nobody attacking", "<b>=1+1"):
         assert claim not in told
 
 
-def test_federations_are_compared_one_by_one_and_beside_simulations(library):
+def test_federations_are_compared_one_by_one_and_beside_simulations(store):
     grid = Grid(evaluate=lambda node, *_: content(eval_acc=1.0 if node == NODES[0] else 0.25))
-    ids = [federate(grid=grid)[0], federate(grid=Grid(lambda *_: []))[0], stored(library, small(rounds=1)).id]
+    ids = [federate(grid=grid)[0], federate(grid=Grid(lambda *_: []))[0], stored(store, small(rounds=1)).id]
     ids += [federate(grid=Grid(crashed))[0], federate(defense="fedmdd")[0], federate(defense="median")[0]]
-    groups = comparison.grouped([History(library, library.get(run_id)) for run_id in ids])
+    groups = comparison.grouped([History(store, store.get(run_id)) for run_id in ids])
     assert len(groups) == 6
     assert groups[0].finals("accuracy") == [0.25]
-    assert "Flower federation (run 2)" in report(library, ids)
+    assert "Flower federation (run 2)" in report(store, ids)
 
 
-def test_no_worker_takes_it_and_stop_and_resume_explain(library, cli):
+def test_no_worker_takes_it_and_stop_and_resume_explain(store, cli):
     def fail_in_round_three(round):
-        with library.database.write() as connection:
+        with store.database.write() as connection:
             assert runs.claim(connection, "worker") is None
         stopped = cli("stop", 1)
         assert (stopped.code, "flwr stop" in stopped.err) == (2, True)
@@ -94,9 +95,9 @@ def test_no_worker_takes_it_and_stop_and_resume_explain(library, cli):
         federate(fail_in_round_three)
     resumed = cli("resume", 1)
     assert (resumed.code, "cannot be resumed here" in resumed.err) == (2, True)
-    with library.database.write() as connection:
+    with store.database.write() as connection:
         assert not runs.requeue(connection, 1)
-    run = library.get(1)
+    run = store.get(1)
     assert (run.status, run.rounds_done, run.error) == ("failed", 2, "RuntimeError: the test set is gone")
 
 
@@ -111,15 +112,15 @@ def test_a_killed_server_shows_as_interrupted(home):
     assert (run.status, len(run.metrics)) == ("interrupted", 2)
 
 
-def test_the_federation_outlives_its_deleted_run(library):
-    _, model = federate(lambda round: library.delete(1) if round == 2 else None)
+def test_the_federation_outlives_its_deleted_run(store):
+    _, model = federate(lambda round: store.delete(1) if round == 2 else None)
     assert model["b"] == pytest.approx(0.4, abs=0.1)
-    assert library.every() == []
-    assert not library.run_folder(1).exists()
+    assert store.every() == []
+    assert not store.run_folder(1).exists()
 
 
-def test_recording_goes_on_once_the_disk_has_room_again(library, monkeypatch):
-    write = library.database.write
+def test_recording_goes_on_once_the_disk_has_room_again(store, monkeypatch):
+    write = store.database.write
 
     @contextmanager
     def full():
@@ -127,8 +128,8 @@ def test_recording_goes_on_once_the_disk_has_room_again(library, monkeypatch):
             yield connection
             raise StorageError("The disk is full.")
 
-    federate(lambda round: monkeypatch.setattr(library.database, "write", full if round in (1, 3) else write))
-    run = library.get(1)
+    federate(lambda round: monkeypatch.setattr(store.database, "write", full if round in (1, 3) else write))
+    run = store.get(1)
     assert (run.status, "missing from the charts" in run.notices[0]) == ("finished", True)
     assert fldash.load_run(1).evidence.groupby("round")["name"].count().to_dict() == {2: 6, 4: 7}
 
@@ -147,9 +148,9 @@ def test_the_federation_runs_where_nothing_can_be_stored(home):
         {"name": "stack", "stages": [{"name": "fltrust", "root_size": 20}, {"name": "validation_reject", "f": 1}]},
     ],
 )
-def test_the_snippet_runs_the_same_defense_under_the_same_name(library, defense):
+def test_the_snippet_runs_the_same_defense_under_the_same_name(store, defense):
     name = "\"'''\\\n); raise SystemExit # ```"
-    simulated = launch(library, small(name=name, rounds=2, server_lr=0.5, defense=defense))
+    simulated = launch(store, small(name=name, rounds=2, server_lr=0.5, defense=defense))
     given = {
         "grid": Grid(),
         "model": nn.Linear(3, 2),
@@ -158,11 +159,11 @@ def test_the_snippet_runs_the_same_defense_under_the_same_name(library, defense)
         "train_on_clean_samples": lambda round, arrays: pack(trained(1, round, unpack(arrays))),
     }
     exec(flower_snippet(simulated).code, given)
-    recorded = library.get(given["strategy"].run_id)
+    recorded = store.get(given["strategy"].run_id)
     assert (recorded.name, recorded.status, recorded.rounds_done) == (name, "finished", 2)
     assert all(recorded.experiment[key] == simulated.experiment[key] for key in ("defense", "server_lr"))
 
 
-def test_a_scheme_that_needs_its_own_clients_gets_no_snippet(library):
-    run = launch(library, small({"training": {"name": "rsa"}}))
+def test_a_scheme_that_needs_its_own_clients_gets_no_snippet(store):
+    run = launch(store, small({"training": {"name": "rsa"}}))
     assert flower_snippet(run).code is None

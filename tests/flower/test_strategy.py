@@ -9,9 +9,9 @@ from torch import nn
 
 import fldash
 from fldash.defenses import Defense
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
 from fldash.flower import DefenseStrategy
-from fldash.preflight import preflight
-from fldash.simulation import Simulation
 from tests.flower.grid import NODES, Grid, but, content, crashed, honest, pack, start_model, trained, unpack
 from tests.helpers import small
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import fldash
 from fldash import catalog
-from fldash.experiment import with_changes
+from fldash.engine.changes import with_changes
 
 FILE = Path(__file__).with_name("golden.json")
 BASE = {

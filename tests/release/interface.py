@@ -11,6 +11,7 @@ import typer
 import fldash
 from fldash import catalog
 from fldash.cli import app
+from fldash.core.parameters import parameters_of
 from fldash.presets import preset_names
 from tests.helpers import ROOT
 
@@ -68,7 +69,7 @@ def _settings():
     owners = {"experiment": fldash.Experiment} | {f"{one.kind} {one.name}": one for one in catalog.methods()}
     for owner, settings in owners.items():
         yield f"method {owner}"
-        for name, parameter in catalog.parameters(settings).items():
+        for name, parameter in parameters_of(settings).items():
             yield from _flat(f"key {owner} {name}", parameter.default)
             yield from (f"choice {owner} {name} {choice}" for choice in parameter.choices)
 

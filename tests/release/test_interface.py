@@ -9,9 +9,9 @@ import pytest
 import tomli_w
 
 import fldash
+from tests.data.samples import clinics
 from tests.helpers import SMALL, small
 from tests.release import interface
-from tests.tables.samples import clinics
 
 RUN_KEYS = {"id", "name", "status", "rounds_done", "model_sha256"} | {
     f"final.{key}" for key in ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 import fldash
-from fldash.charts.report import report
 from fldash.data import DataSource
-from fldash.runs import open_library
+from fldash.reports.run_report import report
+from fldash.runs import open_store
+from tests.data.samples import SITES
 from tests.helpers import ROOT, after_rounds, drain, sql
-from tests.tables.samples import SITES
 
 TABLES = ("runs", "clients", "rounds", "client_rounds", "sweeps", "sweep_cells")
 
@@ -23,7 +23,7 @@ def kept(request, home):
 
 
 def test_opening_keeps_every_row_and_file(kept, home):
-    open_library().every()
+    open_store().every()
     with closing(sqlite3.connect(f"file:{kept / 'fldash.db'}?immutable=1", uri=True)) as original:
         for table in TABLES:
             rows = original.execute(f"SELECT * FROM {table}")
@@ -34,15 +34,15 @@ def test_opening_keeps_every_row_and_file(kept, home):
 
 
 def test_every_run_loads_and_is_reported(kept):
-    library = open_library()
-    assert {run.status for run in library.every()} == {"finished", "stopped"}
-    for run in library.every():
+    store = open_store()
+    assert {run.status for run in store.every()} == {"finished", "stopped"}
+    for run in store.every():
         loaded = fldash.load_run(run.id)
         assert loaded.metrics["round"].tolist() == list(range(1, run.rounds_done + 1))
         assert loaded.evidence["client"].nunique() == len(loaded.clients) or run.experiment["attack_free"]
         assert (loaded.model_path is not None) == (run.status == "finished")
-    shown = [run for run in library.every() if not (run.in_sweep or run.is_control)]
-    page = report(library, [run.id for run in shown])
+    shown = [run for run in store.every() if not (run.in_sweep or run.is_control)]
+    page = report(store, [run.id for run in shown])
     assert all(run.name in page for run in shown)
     assert "FLAME stopped the" in page
 
@@ -53,10 +53,10 @@ def test_the_imported_table_loads(kept):
 
 
 def test_a_stopped_run_resumes_to_the_unbroken_one(kept):
-    library = open_library()
-    for run in [run for run in library.every() if run.status == "stopped"]:
-        library.resume(run.id)
-        drain(library, after_rounds(run.rounds_total - run.rounds_done))  # too few without the checkpoint
+    store = open_store()
+    for run in [run for run in store.every() if run.status == "stopped"]:
+        store.resume(run.id)
+        drain(store, after_rounds(run.rounds_total - run.rounds_done))  # too few without the checkpoint
         resumed, unbroken = fldash.load_run(run.id), fldash.load_run(run.id - 1)
         assert resumed.status == "finished"
         assert resumed.metrics["loss"].tolist() == pytest.approx(unbroken.metrics["loss"].tolist(), rel=1e-4)

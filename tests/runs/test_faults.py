@@ -13,90 +13,90 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import fldash
-from fldash.defenses.coordinatewise import Median
-from fldash.runs import Library, checkpoints, liveness, open_library, runner
+from fldash.defenses.rules.coordinatewise import Median
+from fldash.runs import RunStore, checkpoints, liveness, open_store, runner
 from fldash.runs.launch import launch
 from storage import NotOwner, StorageError, runs
 from tests import faults
 from tests.helpers import FLDASH, after_rounds, drain, small, sql, stored, wait_for
 
 
-def test_a_killed_run_resumes_to_the_unbroken_one(library):
+def test_a_killed_run_resumes_to_the_unbroken_one(store):
     count = len(faults.STATEFUL)
-    assert faults.killings(library, count) == [("interrupted", 0, True, True, ["model.safetensors"])] * count
+    assert faults.killings(store, count) == [("interrupted", 0, True, True, ["model.safetensors"])] * count
 
 
 def test_eight_workers_start_on_a_new_database_and_do_each_run_once(home, tmp_path):
     first = [faults.spawn(home) for _ in range(8)]
     assert [process.join() or process.exitcode for process in first] == [0] * 8
-    library = open_library()
+    store = open_store()
     for seed in range(24):
-        launch(library, small(seed=seed % 12))
+        launch(store, small(seed=seed % 12))
     workers = [faults.spawn(home) for _ in range(8)]
     while any(process.is_alive() for process in workers):
-        library.every()
+        store.every()
     assert sql(home, "SELECT DISTINCT status, attempt, rounds_done FROM runs") == [("finished", 1, 4)]
     assert sql(home, "SELECT count(DISTINCT model_sha256) FROM runs") == [(12,)]
     assert (tmp_path / "output.log").read_text() == ""
 
 
-def test_memory_stays_flat(library):
-    run, held = launch(library, small(rounds=60, defense="fedmdd")), []
+def test_memory_stays_flat(store):
+    run, held = launch(store, small(rounds=60, defense="fedmdd")), []
     tracemalloc.start()
     try:
-        drain(library, lambda: held.append(len(tracemalloc.take_snapshot().traces) if len(held) % 19 == 0 else 0))
+        drain(store, lambda: held.append(len(tracemalloc.take_snapshot().traces) if len(held) % 19 == 0 else 0))
     finally:
         tracemalloc.stop()
-    assert library.get(run.id).status == "finished"
+    assert store.get(run.id).status == "finished"
     assert held[57] < held[19] * 1.25
 
 
-def test_a_worker_taken_for_dead_never_writes_again(library, home):
-    run = launch(library, small(rounds=6), owner="asleep")  # it holds no lock, so it seems dead
-    assert library.get(run.id).status == "interrupted"
-    library.resume(run.id)
-    drain(library, after_rounds(3))
-    before = faults.contents(home, run.id), library.get(run.id), sorted(library.run_folder(run.id).iterdir())
-    runner.compute(library, run)
-    assert (faults.contents(home, run.id), library.get(run.id), sorted(library.run_folder(run.id).iterdir())) == before
+def test_a_worker_taken_for_dead_never_writes_again(store, home):
+    run = launch(store, small(rounds=6), owner="asleep")  # it holds no lock, so it seems dead
+    assert store.get(run.id).status == "interrupted"
+    store.resume(run.id)
+    drain(store, after_rounds(3))
+    before = faults.contents(home, run.id), store.get(run.id), sorted(store.run_folder(run.id).iterdir())
+    runner.compute(store, run)
+    assert (faults.contents(home, run.id), store.get(run.id), sorted(store.run_folder(run.id).iterdir())) == before
 
 
-def test_ctrl_c_stops_cleanly(library, home, tmp_path):
-    run = launch(library, small(rounds=10**6))
+def test_ctrl_c_stops_cleanly(store, home, tmp_path):
+    run = launch(store, small(rounds=10**6))
     process = faults.spawn(home, "resume", run.id)
     wait_for(lambda: faults.progress(home, run.id) > 30)
-    assert len(list(checkpoints.newest_first(library.run_folder(run.id)))) <= checkpoints.KEPT + 1
+    assert len(list(checkpoints.newest_first(store.run_folder(run.id)))) <= checkpoints.KEPT + 1
     os.kill(process.pid, signal.SIGINT)
     process.join()
-    run = library.get(run.id)
+    run = store.get(run.id)
     assert (process.exitcode, run.status) == (130, "stopped")
-    assert next(checkpoints.newest_first(library.run_folder(run.id)))[0] == run.rounds_done
+    assert next(checkpoints.newest_first(store.run_folder(run.id)))[0] == run.rounds_done
     assert "Traceback" not in (tmp_path / "output.log").read_text()
-    library.delete(run.id)
-    assert not library.run_folder(run.id).exists()
+    store.delete(run.id)
+    assert not store.run_folder(run.id).exists()
 
 
-def test_resuming_with_other_threads_or_versions_says_so(cli, library, home):
-    run = launch(library, small(rounds=4))
-    drain(library, after_rounds(2))
+def test_resuming_with_other_threads_or_versions_says_so(cli, store, home):
+    run = launch(store, small(rounds=4))
+    drain(store, after_rounds(2))
     sql(home, "UPDATE runs SET versions = json_set(versions, '$.torch', '1.0')")
     warning = cli("resume", run.id, "--threads", 2).err
     assert all(part in warning for part in ("may differ", "torch 1.0", "threads 1 is now 2"))
 
 
 @pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:-1] + b"\x01"])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(library, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(store, damage):
     experiment = small(rounds=7, defense="foolsgold")
-    run = launch(library, experiment)
+    run = launch(store, experiment)
     for _ in range(2):
-        drain(library, after_rounds(2))
-        library.resume(run.id)
-    newest = checkpoints.path_for(library.run_folder(run.id), 4)
+        drain(store, after_rounds(2))
+        store.resume(run.id)
+    newest = checkpoints.path_for(store.run_folder(run.id), 4)
     newest.write_bytes(damage(newest.read_bytes()))
-    drain(library, after_rounds(5))  # too few to start from the beginning
-    run = library.get(run.id)
+    drain(store, after_rounds(5))  # too few to start from the beginning
+    run = store.get(run.id)
     assert "round 4 was damaged" in run.notices[0]
-    assert run.model_sha256 == stored(library, experiment).model_sha256
+    assert run.model_sha256 == stored(store, experiment).model_sha256
 
 
 def _small_disk(size):
@@ -104,28 +104,28 @@ def _small_disk(size):
 
 
 @pytest.mark.parametrize("hidden", [16, 8000], ids=["database", "checkpoint"])
-def test_a_full_disk_gives_a_message_and_loses_nothing(library, home, tmp_path, hidden):
+def test_a_full_disk_gives_a_message_and_loses_nothing(store, home, tmp_path, hidden):
     experiment = small({"model.hidden": [hidden]}, rounds=120 if hidden == 16 else 3)
-    earlier, run = stored(library, experiment), launch(library, experiment)
+    earlier, run = stored(store, experiment), launch(store, experiment)
     before = faults.contents(home, earlier.id)
     sql(home, "PRAGMA wal_checkpoint(TRUNCATE)")
     process = faults.spawn(home, "resume", run.id, prepare=partial(_small_disk, 600_000))
     process.join()
     output = (tmp_path / "output.log").read_text()
     assert (process.exitcode, "full" in output, "Traceback" in output) == (1, True, False)
-    library.resume(run.id)
-    drain(library)
-    assert library.get(run.id).model_sha256 == earlier.model_sha256
+    store.resume(run.id)
+    drain(store)
+    assert store.get(run.id).model_sha256 == earlier.model_sha256
     assert faults.contents(home, earlier.id) == before
 
 
-def test_a_method_that_raises_fails_its_own_run_only(library, monkeypatch):
+def test_a_method_that_raises_fails_its_own_run_only(store, monkeypatch):
     apply = Median.apply
     monkeypatch.setattr(Median, "apply", lambda self, round: 1 / 0 if round.number == 3 else apply(self, round))
-    broken, other = launch(library, small(defense="median")), launch(library, small())
-    drain(library)
-    broken = library.get(broken.id)
-    assert (broken.status, broken.rounds_done, library.get(other.id).status) == ("failed", 2, "finished")
+    broken, other = launch(store, small(defense="median")), launch(store, small())
+    drain(store)
+    broken = store.get(broken.id)
+    assert (broken.status, broken.rounds_done, store.get(other.id).status) == ("failed", 2, "finished")
     assert "ZeroDivisionError" in broken.error
     assert "test_faults.py" in broken.error_details
 
@@ -139,11 +139,11 @@ def test_a_method_that_raises_fails_its_own_run_only(library, monkeypatch):
     ],
 )
 def test_an_unusable_database_is_named_and_left_alone(home, spoil, cause):
-    Library(home).database.close()
+    RunStore(home).database.close()
     spoil(home)
     before = (home / "fldash.db").read_bytes()
     with pytest.raises(StorageError, match=cause):
-        Library(home).every()
+        RunStore(home).every()
     assert (home / "fldash.db").read_bytes() == before
 
 
@@ -195,14 +195,14 @@ class RunLife(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.library = Library(Path(self.folder.name))
-        self.id, self.status = launch(self.library, small()).id, "queued"
+        self.store = RunStore(Path(self.folder.name))
+        self.id, self.status = launch(self.store, small()).id, "queued"
         self.holder, self.stopping, self.claims = None, False, []
 
     def teardown(self):
         if self.holder:
             self.holder.__exit__(None, None, None)
-        self.library.database.close()
+        self.store.database.close()
         self.folder.cleanup()
 
     def _let_go(self, status):
@@ -211,8 +211,8 @@ class RunLife(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        holder = liveness.as_owner(self.library.folder)
-        with self.library.database.write() as connection:
+        holder = liveness.as_owner(self.store.folder)
+        with self.store.database.write() as connection:
             claimed = runs.claim(connection, holder.__enter__())
         assert bool(claimed) == (self.status == "queued")
         if claimed:
@@ -229,29 +229,29 @@ class RunLife(RuleBasedStateMachine):
     @precondition(lambda self: self.holder)
     @rule(status=st.sampled_from(["stopped", "failed", "finished", "diverged"]))
     def end(self, status):
-        with self.library.database.write() as connection:
+        with self.store.database.write() as connection:
             runs.release(connection, self.claims[-1], status)
         self._let_go(status)
 
     @rule()
     def stop(self):
-        self.library.stop(self.id)
+        self.store.stop(self.id)
         self.status, self.stopping = "stopped" if self.status == "queued" else self.status, self.status == "running"
 
     @rule()
     def resume(self):
         if self.status in ("stopped", "interrupted", "failed"):
-            self.status = self.library.resume(self.id).status
+            self.status = self.store.resume(self.id).status
             assert self.status == "queued"
         else:
             with pytest.raises(fldash.InputError, match=self.status):
-                self.library.resume(self.id)
+                self.store.resume(self.id)
 
     @invariant()
     def only_the_holder_writes(self):
-        assert self.library.get(self.id).status == self.status
+        assert self.store.get(self.id).status == self.status
         for claim in self.claims:
-            with self.library.database.write() as connection:
+            with self.store.database.write() as connection:
                 if self.holder and claim is self.claims[-1]:
                     assert runs.report(connection, claim) == self.stopping
                 else:

@@ -5,12 +5,12 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 import fldash
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
 from fldash.models import Weights
 from fldash.models.base import Network
 from fldash.models.dense import DenseNetwork
-from fldash.preflight import preflight
 from fldash.runs.launch import control_experiments
-from fldash.simulation import Simulation
 from fldash.training import Job, Work, gradients
 from fldash.training.gradients import Minibatch, Saga, Sgd
 from fldash.training.rsa import Rsa

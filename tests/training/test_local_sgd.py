@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from fldash.core.rng import stream
 from fldash.models import Model, ModuleNetwork
-from fldash.rng import stream
 from fldash.training import Job, Steering, Training, Work
 
 SHAPE = (1, 8, 8)

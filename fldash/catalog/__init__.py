@@ -1,0 +1,28 @@
+"""The registered methods: their list, their generated manual, and the contract that they keep."""
+
+from typing import Any
+
+from fldash.attacks import Attack
+from fldash.core import plugins
+from fldash.core.method import Method
+from fldash.core.parameters import parameters_of
+from fldash.data import DataSource, Partition
+from fldash.defenses import Defense
+from fldash.models import Model
+from fldash.training import Training
+
+BASES: tuple[type[Method], ...] = (Defense, Attack, Training, Model, DataSource, Partition)
+
+
+def methods() -> list[type[Method]]:
+    """All of them, kind by kind."""
+    plugins.refresh()
+    return [method for base in BASES for method in sorted(base.registered().values(), key=lambda method: method.kind)]
+
+
+def entry(method: type[Method]) -> dict[str, Any]:
+    described = {
+        name: {"default": parameter.default, "title": parameter.title, "description": parameter.description}
+        for name, parameter in parameters_of(method).items()
+    }
+    return {"kind": method.kind, "name": method.name, "params": described}

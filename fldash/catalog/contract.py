@@ -1,0 +1,248 @@
+"""What every method must do, as checks that find their own input. The tests run them on all that is registered."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fldash.attacks import Attack
+from fldash.core.errors import InputError
+from fldash.core.method import Method
+from fldash.data import DataSource, Partition
+from fldash.defenses import Defender, Defense, ServerContext, Verdict
+from fldash.defenses.requirements import round_problems
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
+from fldash.models import Model
+from fldash.models.dense import DenseNetwork
+from fldash.runs import checkpoints
+from fldash.training import Training
+
+CLIENTS, ROUNDS = 12, 6
+NETWORK = DenseNetwork([5, 4, 3])
+Check = Callable[[Any], None]
+_CHECKS: list[tuple[tuple[type[Method], ...], Check]] = []
+
+
+class Breach(Exception):
+    """A method broke its contract."""
+
+
+def checks_for(method: type[Method]) -> list[Check]:
+    """Each takes the method, with its settings, and raises if it fails."""
+    if issubclass(method, Partition) and method.by_site:
+        return [every_sample_is_held_and_no_client_is_empty]  # the others run on data without sites
+    return [check for kinds, check in _CHECKS if issubclass(method, kinds)]
+
+
+def findings(method: type[Method]) -> list[dict[str, Any]]:
+    """How the method does in each of its checks, with its default settings."""
+    found = []
+    for check in checks_for(method):
+        try:
+            check(method.parse({}))
+            problem = None
+        except Exception as error:
+            problem = str(error) if isinstance(error, Breach | InputError) else f"{type(error).__name__}: {error}"
+        found.append(
+            {
+                "method": method.name,
+                "check": check.__name__.replace("_", " "),
+                "passed": not problem,
+                "problem": problem,
+            }
+        )
+    return found
+
+
+def _for(*kinds: type[Method]) -> Callable[[Check], Check]:
+    def register(check: Check) -> Check:
+        _CHECKS.append((kinds, check))
+        return check
+
+    return register
+
+
+def _require(holds: Any, message: str) -> None:
+    if not holds:
+        raise Breach(message)
+
+
+def _rounds(clients: int = CLIENTS, dtype: type = np.float64) -> np.ndarray:
+    """[rounds, clients, d]: one common direction, with a quarter of the clients against it."""
+    rng = np.random.default_rng(7)
+    rounds = rng.normal(size=NETWORK.size) + rng.normal(0, 0.5, (ROUNDS, clients, NETWORK.size))
+    rounds[:, : clients // 4] *= -2
+    return (rounds / 10).astype(dtype)
+
+
+def _defender(defense: Defense) -> Defender:
+    rng = np.random.default_rng(8)
+    return Defender(defense, 1, ServerContext(NETWORK, rng.normal(size=(1000, 5)), rng.integers(3, size=1000)))
+
+
+def _judge(defend: Defender, updates: np.ndarray, **more: Any) -> Verdict:
+    """One round, with all its evidence worked out and checked for sense."""
+    shared = _rounds()[0, -2:]
+    verdict = defend(updates, params=shared[0], root_update=shared[1], **more)
+    _require(verdict.aggregate.shape == (NETWORK.size,), "The aggregate is not one row.")
+    _require(verdict.aggregate.dtype == updates.dtype, "The aggregate has another type than the updates.")
+    _require(np.isfinite(verdict.aggregate).all(), "The aggregate is not finite.")
+    for name in ("weights", "clip_factors"):
+        values = getattr(verdict, name)
+        _require((np.isfinite(values) & (values >= 0)).all(), f"Some {name} are negative or not finite.")
+    scores = verdict.cluster_labels if verdict.scores is None else verdict.scores
+    _require(len(scores) == len(verdict.cluster_labels) == len(updates), "The evidence is not one entry a row.")
+    return verdict
+
+
+def _play(defense: Defense, rounds: np.ndarray, **more: Any) -> list[Verdict]:
+    defend = _defender(defense)
+    return [_judge(defend, updates, **more) for updates in rounds]
+
+
+def _same(first: list[Verdict], second: list[Verdict]) -> bool:
+    return all(np.array_equal(a.aggregate, b.aggregate) for a, b in zip(first, second, strict=True))
+
+
+@_for(Defense)
+def input_is_unchanged_and_not_kept(defense: Defense) -> None:
+    defend, buffer, verdicts = _defender(defense), _rounds()[0], []
+    for updates in _rounds():
+        buffer[:] = updates
+        verdicts.append(_judge(defend, buffer))
+        _require(np.array_equal(buffer, updates), "The updates were changed.")
+    _require(_same(verdicts, _play(defense, _rounds())), "It keeps the caller's array, or draws at random unseeded.")
+
+
+@_for(Defense)
+def row_order_is_irrelevant(defense: Defense) -> None:
+    defend, rng = _defender(defense), np.random.default_rng(9)
+    for updates, plain in zip(_rounds(), _play(defense, _rounds()), strict=True):
+        order = rng.permutation(CLIENTS)
+        shuffled = _judge(defend, updates[order], ids=order)
+        _require(_same([shuffled], [plain]), "The aggregate depends on the order of the rows.")
+        _require(np.array_equal(shuffled.weights, plain.weights[order]), "The weights do not follow their clients.")
+
+
+@_for(Defense)
+def invalid_rows_are_left_out(defense: Defense) -> None:
+    rounds = _rounds(dtype=np.float32)
+    rounds[:, 4, 0], rounds[:, 5], rounds[2] = np.nan, -np.inf, np.nan
+    verdicts = _play(defense, rounds)
+    _require(all(v.reasons[4] == "invalid" and not v.weights[4:6].any() for v in verdicts), "An invalid row counted.")
+    _require(not verdicts[2].aggregate.any(), "With no valid row the aggregate is not zero.")
+
+
+@_for(Defense)
+def extreme_rows_break_nothing(defense: Defense) -> None:
+    for dtype, extreme in ((np.float64, 1e30), (np.float32, 1e30), (np.float32, 1e-30), (np.float32, 0.0)):
+        rounds = _rounds(dtype=dtype)
+        rounds[:, 5] = extreme
+        _play(defense, rounds)
+
+
+@_for(Defense)
+def identical_rows_break_nothing(defense: Defense) -> None:
+    rounds = _rounds()[:, -1:].repeat(CLIENTS, axis=1)
+    _play(defense, rounds)
+    _play(defense, rounds * 0)
+
+
+@_for(Defense)
+def the_smallest_round_works(defense: Defense) -> None:
+    fewest = next((count for count in range(1, 1000) if not round_problems(defense, count)), 0)
+    _require(fewest, "It works with no number of clients.")
+    defend = _defender(defense)
+    for updates in _rounds(fewest):
+        _require(
+            "round_skipped" not in _judge(defend, updates).reasons, f"It skips a round of {fewest}, yet allows it."
+        )
+    for count in range(fewest):  # clients can drop out below any minimum
+        _judge(defend, _rounds(fewest)[0, :count])
+
+
+def _about(state: Any, client: str) -> list[Any]:
+    if not isinstance(state, dict):
+        return []
+    return [found for key, value in state.items() for found in ([value] if key == client else _about(value, client))]
+
+
+@_for(Defense)
+def an_absent_client_keeps_its_history(defense: Defense) -> None:
+    defend, names = _defender(defense), [f"site {number:02}" for number in range(CLIENTS)]
+    for updates in _rounds():
+        _judge(defend, updates, ids=names)
+    before = checkpoints.outline({"kept": _about(defend.state, names[0])})
+    for updates in _rounds():
+        _judge(defend, np.roll(updates, 1, axis=0), ids=[*names[1:], "site 99"])
+    _require(checkpoints.outline({"kept": _about(defend.state, names[0])})[2] == before[2], "Its history changed.")
+
+
+@_for(Defense)
+def claimed_samples_count_for_nothing(defense: Defense) -> None:
+    if defense.is_defense:
+        boasted = _play(defense, _rounds(), sizes=[1e9] + [1] * (CLIENTS - 1))
+        _require(_same(boasted, _play(defense, _rounds())), "A client gains by claiming more samples.")
+
+
+def _experiment(method: Method, **changes: Any) -> Experiment:
+    base = {"rounds": ROUNDS + 2, "clients": CLIENTS, "participation": 0.8, "device": "cpu", "data": "digits"}
+    values: dict[str, Any] = base | {"model": {"hidden": [4]}, "training": {"steps": 2}}
+    if isinstance(method, Attack):
+        values["attacks"] = [method.model_copy(update={"clients": 3})]
+    elif isinstance(method, Partition):
+        values["data"] = {"name": "digits", "partition": method}
+    else:
+        values["defense" if isinstance(method, Defense) else method.kind] = method
+    if isinstance(method, Model):
+        values |= {"rounds": 2, "clients": 2}
+    return Experiment.parse(values).changed(changes)
+
+
+def _final(experiment: Experiment) -> torch.Tensor:
+    return list(Simulation(preflight(experiment.changed({"record_every": 1000}))))[-1].params
+
+
+@_for(Defense, Attack, Training, Model, DataSource, Partition)
+def resuming_gives_the_unbroken_run(method: Method) -> None:
+    plan = preflight(_experiment(method, record_every=1000))
+    unbroken, broken = Simulation(plan), Simulation(plan)
+    with tempfile.TemporaryDirectory() as folder:
+        while not broken.is_over:
+            unbroken.step()
+            path = Path(folder) / str(broken.round)
+            path.write_bytes(checkpoints.encode(broken.state))
+            broken = Simulation(plan, checkpoints.load(path, plan.device))
+            broken.step()
+    equal = torch.equal(broken.weights.params.nan_to_num(), unbroken.weights.params.nan_to_num())
+    _require(equal, "It remembers something outside its memory, or draws at random unseeded.")
+
+
+@_for(Attack)
+def it_is_honest_outside_its_schedule(attack: Attack) -> None:
+    # Both are split alike, since an attack may take samples for itself.
+    dormant = _experiment(attack, **{"attacks.0.start": 100})
+    simulation = Simulation(preflight(dormant))
+    rows = simulation.arrivals(1).rows
+    simulation.federation.attack_of[:] = -1
+    honest = simulation.arrivals(1).rows
+    _require(torch.equal(rows, honest), "It acts before its first round.")
+    _require(not torch.equal(_final(dormant), _final(_experiment(attack))), "It changes nothing when it is active.")
+
+
+@_for(Attack)
+def it_works_with_few_honest_clients(attack: Attack) -> None:
+    for clients in (3, 4):
+        _final(_experiment(attack, clients=clients, rounds=3, participation=1.0))
+
+
+@_for(Partition)
+def every_sample_is_held_and_no_client_is_empty(partition: Partition) -> None:
+    shares = partition.split(np.arange(200) % (CLIENTS if partition.by_site else 5), CLIENTS, np.random.default_rng(0))
+    _require(len(shares) == CLIENTS and all(map(len, shares)), "A client has no sample.")
+    _require(set(np.concatenate(shares)) == set(range(200)), "A sample is held by nobody.")

@@ -1,0 +1,79 @@
+"""The catalog in Markdown, for the Methods page and docs/methods.md alike."""
+
+import json
+import re
+from itertools import groupby
+
+from fldash import catalog
+from fldash.attacks import Attack
+from fldash.core.method import Method
+from fldash.core.parameters import parameters_of
+from fldash.data import DataSource
+from fldash.data.sources.imported import ImportedSource
+from fldash.defenses import Defense
+from fldash.defenses.requirements import requirements
+
+KINDS = {
+    "defense": ("Defenses", "How the server turns a round's updates into one."),
+    "stage": ("Stages", "Building blocks for your own stack. On its own, a stage is followed by an average."),
+    "attack": ("Attacks", "Each also takes `clients`, `start`, `end` and `period`. Any number can be mixed."),
+    "training": ("Training", "What a client computes in a round."),
+    "model": ("Models", "What is trained."),
+    "data": ("Data sets", "What it is trained on."),
+    "partition": ("Splits", "How the samples are shared out among the clients."),
+}
+
+
+def _inert(text: str) -> str:
+    """A plug-in's words cannot load an image or break a table."""
+    return re.sub(r"([!<|$])", r"\\\1", text)
+
+
+def _facts(method: type[Method]) -> list[str]:
+    facts = {"Made by" if issubclass(method, DataSource) else "Paper": method.paper, "Assumes": method.assumes}
+    if issubclass(method, DataSource):
+        facts["License"] = method.license
+    if issubclass(method, Attack) and method.role == "unreliable":
+        facts["Scored as"] = "honest"
+    if (
+        issubclass(method, Defense)
+        and not method.is_wrapper
+        and not any(f.is_required() for f in method.model_fields.values())
+    ):
+        single = requirements(method()).needs_single_updates
+        facts["Secure aggregation"] = (
+            "no, it must see each update" if single else "possible, if clients are trusted to encode their own updates"
+        )
+    return [f"- **{name}:** {_inert(value)}" for name, value in facts.items() if value]
+
+
+def _settings(method: type[Method]) -> list[str]:
+    rows = []
+    for name in method.own_fields():
+        one = parameters_of(method)[name]
+        default = "" if one.default is None else f"`{json.dumps(_names(one.default))}`"
+        choices = f" One of {', '.join(f'`{choice}`' for choice in one.choices)}." * (one.type is None)
+        rows.append(f"| `{name}` | {default} | {_inert(one.title)}. {_inert(one.description)}{choices} |")
+    return ["| Setting | Default | Meaning |", "|---|---|---|", *rows] if rows else []
+
+
+def _names(value: object) -> object:
+    if isinstance(value, list):
+        return [_names(item) for item in value]
+    return value["name"] if isinstance(value, dict) else value
+
+
+def describe(method: type[Method]) -> str:
+    parts = [*map(_inert, method.paragraphs()), "\n".join(_facts(method)), "\n".join(_settings(method))]
+    return "\n\n".join(filter(None, parts))
+
+
+def document() -> str:
+    parts = ["# Methods", "Generated from the code by `python scripts/write_methods_doc.py`."]
+    built_in = [method for method in catalog.methods() if not issubclass(method, ImportedSource)]
+    for kind, group in groupby(built_in, key=lambda method: method.kind):
+        methods = list(group)
+        parts += [f"## {KINDS[kind][0]}", KINDS[kind][1], ", ".join(f"[{one.name}](#{one.name})" for one in methods)]
+        for method in methods:
+            parts += [f"### {method.name}", f"**{method.title}.** {describe(method)}"]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,1 @@
+"""What every other package builds on: methods and their registry, random streams, errors, limits, the home folder."""

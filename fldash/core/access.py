@@ -1,0 +1,19 @@
+"""Who may look, and who may change something."""
+
+import os
+
+from fldash.core.errors import InputError
+
+
+def needs_token(address: str | None) -> bool:
+    return address not in ("127.0.0.1", "localhost", "::1")
+
+
+def is_read_only() -> bool:
+    return bool(os.environ.get("FLDASH_READ_ONLY"))
+
+
+def require_writable() -> None:
+    """Buttons are hidden or disabled too, but a browser can send any click."""
+    if is_read_only():
+        raise InputError("This dashboard is read-only: visitors can look, but not change anything.")

@@ -1,0 +1,48 @@
+"""Numbers and names as they are shown."""
+
+import statistics
+from collections.abc import Sequence
+
+MISSING = "–"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def short_name(name: str) -> str:
+    """For an axis. A node id has up to twenty random digits, so its first few tell nodes apart."""
+    return name if len(name) <= 12 else f"{name[:11]}…"
+
+
+def percent(rate: float | None) -> str:
+    return MISSING if rate is None or rate != rate else f"{rate:.1%}".replace("-0.0%", "0.0%").replace("-", "−")
+
+
+def number(value: float | None) -> str:
+    if value is None or value != value:
+        return MISSING
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def points(difference: float) -> str:
+    """A difference between two rates."""
+    return f"{100 * difference:+.1f}".replace("-0.0", "+0.0").replace("-", "−")
+
+
+def spread(values: Sequence[float], *, is_rate: bool = True) -> str:
+    """The mean and standard deviation over seeds. One seed has no spread, which is not a spread of 0."""
+    show = percent if is_rate else number
+    if len(values) < 2:
+        return show(values[0] if values else None)
+    return f"{show(statistics.mean(values))} ± {show(statistics.stdev(values))}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

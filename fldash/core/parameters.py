@@ -1,0 +1,82 @@
+"""A method's settings as plain data and as words, for the forms, the command line and the docs."""
+
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from fldash.core.method import Method, Settings
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One setting of a method."""
+
+    name: str
+    title: str
+    description: str
+    default: Any
+    type: Any
+    """bool, int, float, str or a kind of method; None if only `choices` are allowed."""
+    choices: tuple[str, ...]
+    is_list: bool
+    is_optional: bool
+
+    @property
+    def is_method(self) -> bool:
+        return isinstance(self.type, type) and issubclass(self.type, Method)
+
+
+def _bare(annotation: Any) -> Any:
+    return _bare(get_args(annotation)[0]) if get_origin(annotation) is Annotated else annotation
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.to_dict() if isinstance(value, Method) else value
+
+
+def _parameter(name: str, field: FieldInfo) -> Parameter:
+    is_union = get_origin(field.annotation) in (Union, UnionType)
+    options = [_bare(option) for option in (get_args(field.annotation) if is_union else [field.annotation])]
+    choices = tuple(choice for option in options if get_origin(option) is Literal for choice in get_args(option))
+    main = next((option for option in options if option is not NoneType and get_origin(option) is not Literal), None)
+    is_list = get_origin(main) is list
+    return Parameter(
+        name=name,
+        title=field.title or name.replace("_", " ").capitalize(),
+        description=field.description or "",
+        default=None if field.is_required() else _plain(field.get_default(call_default_factory=True)),
+        type=_bare(get_args(main)[0]) if is_list else main,
+        choices=choices,
+        is_list=is_list,
+        is_optional=NoneType in options,
+    )
+
+
+def parameters_of(settings: type[Settings]) -> dict[str, Parameter]:
+    return {name: _parameter(name, field) for name, field in settings.model_fields.items()}
+
+
+def settings_in_words(settings: Settings, prefix: str = "") -> dict[str, str]:
+    """Every setting under its title, such as "Defense: Attackers assumed (f)"."""
+    found: dict[str, str] = {}
+    for name, parameter in parameters_of(type(settings)).items():
+        value, title = getattr(settings, name), f"{prefix}{parameter.title}"
+        if parameter.is_method:
+            for number, method in enumerate(value if parameter.is_list else [value], start=1):
+                own = f"{title.removesuffix('s')} {number}" if parameter.is_list else title
+                found |= {own: method.title} | settings_in_words(method, f"{own}: ")
+        elif prefix or name not in ("name", "notes", "seed", "device"):
+            found[title] = _value_in_words(value)
+    return found
+
+
+def _value_in_words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_value_in_words, value))
+    if value is None or isinstance(value, bool):
+        return {None: "automatic", True: "yes", False: "no"}[value]
+    return value.replace("_", " ") if isinstance(value, str) else f"{value:.12g}"

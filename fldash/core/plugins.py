@@ -1,0 +1,133 @@
+"""Users' own methods: the files in FLDASH_PLUGINS, and modules that packages offer under `fldash.plugins`."""
+
+import hashlib
+import inspect
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fldash.core import registry
+from fldash.core.method import Method
+
+
+@dataclass
+class Plugin:
+    origin: str
+    """A file's path, or an entry point's name."""
+    source: bytes = b""
+    """What was loaded, which the file may no longer hold."""
+    methods: list[type[Any]] = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source).hexdigest()[:12]
+
+
+_files: dict[Path, Plugin] = {}
+_packages: list[Plugin] = []
+_extra_paths: list[Path] = []
+_lock = threading.RLock()
+_loading = False
+
+
+def use(paths: Iterable[str | Path]) -> list[Plugin]:
+    """Load these files too, in place of any given here before. A worker does so for each run."""
+    _extra_paths[:] = [Path(path).expanduser().resolve() for path in paths]
+    refresh()
+    return [_files[path] for path in _extra_paths]
+
+
+def refresh() -> list[Plugin]:
+    """All plug-ins. A file that has changed is loaded again, so that no long-lived process runs stale code."""
+    global _loading
+    with _lock:
+        if _loading:  # a plug-in may itself build a defense
+            return []
+        _loading = True
+        try:
+            _load_packages()
+            _load_files()
+            return _loaded()
+        finally:
+            _loading = False
+
+
+def problems() -> list[str]:
+    return [f"The plug-in {plugin.origin} was not loaded: {plugin.error}" for plugin in refresh() if plugin.error]
+
+
+def behind(methods: Iterable[object]) -> list[Plugin]:
+    """The plug-ins that these methods come from, or inherit from."""
+    classes = {base for method in methods for base in type(method).__mro__}
+    return [plugin for plugin in _loaded() if classes & set(plugin.methods)]
+
+
+def _loaded() -> list[Plugin]:
+    return [*_packages, *_files.values()]
+
+
+def _load_files() -> None:
+    listed = [name for name in os.environ.get("FLDASH_PLUGINS", "").split(os.pathsep) if name]
+    paths = [*_extra_paths, *(Path(name).expanduser().resolve() for name in listed)]
+    sources = {path: _source(path) for path in paths}
+    for path, plugin in list(_files.items()):
+        if plugin.source != sources.get(path):
+            del _files[path]
+    for path, source in sources.items():
+        if path not in _files:
+            _files[path] = _load_file(path, source)
+
+
+def _source(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() and os.access(path, os.R_OK) else b""
+
+
+def _load_file(path: Path, source: bytes) -> Plugin:
+    plugin = Plugin(str(path), source)
+    if not source:
+        plugin.error = "there is no such file, or it is empty."
+        return plugin
+    module = ModuleType(f"fldash_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    # Python's own import would trust a cached copy whose size and second are the same.
+    return _register(plugin, lambda: exec(compile(source, str(path), "exec"), vars(module)))
+
+
+@cache
+def _load_packages() -> None:
+    for point in entry_points(group="fldash.plugins"):
+        plugin = _register(Plugin(point.name), point.load)
+        files = sorted({inspect.getfile(method) for method in plugin.methods})
+        plugin.source = b"".join(_source(Path(file)) for file in files)
+        _packages.append(plugin)
+
+
+def _register(plugin: Plugin, run: Callable[[], object]) -> Plugin:
+    """Run its code, and keep either all its methods or none."""
+    try:
+        with registry.collecting() as methods:
+            run()
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plugin.origin]
+        place = f" (line {frames[-1].lineno})" if frames else ""
+        plugin.error = f"{type(error).__name__}: {error}{place}"
+        return plugin
+    if taken := [method.name for method in methods if method.name in Method.registered()]:
+        plugin.error = f"the name '{taken[0]}' is taken. Choose another."
+    elif not methods:
+        plugin.error = "it defines no method. Subclass fldash.Defense or another base, and give the class a name."
+    else:
+        plugin.methods = methods
+    return plugin
+
+
+registry.add_provider(Method, lambda: [method for plugin in _loaded() for method in plugin.methods])

@@ -1,0 +1,59 @@
+"""Which methods exist: those whose class has been defined, and those that registered providers offer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pkgutil import walk_packages
+from typing import Any
+
+Provider = Callable[[], Iterable[type[Any]]]
+
+_defined: dict[tuple[str, str], type[Any]] = {}
+"""By kind and name."""
+_providers: list[tuple[type, Provider]] = []
+_collections: list[list[type[Any]]] = []
+
+
+def is_built_in(method: type) -> bool:
+    return method.__module__.startswith("fldash.")
+
+
+def add(method: type[Any]) -> None:
+    if _collections and not is_built_in(method):
+        _collections[-1].append(method)
+    else:
+        _defined[method.kind, method.name] = method
+
+
+def add_package(package: str) -> None:
+    """Import a package's modules and subpackages, so that adding a method touches its own file alone."""
+    for module in walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)
+
+
+def add_provider(base: type, provider: Provider) -> None:
+    """For methods that come and go. `provider` is asked whenever `base` or a subclass of it is looked up."""
+    _providers.append((base, provider))
+
+
+@contextmanager
+def collecting() -> Iterator[list[type[Any]]]:
+    """The methods that foreign code defines meanwhile. Afterwards they exist only if a provider offers them."""
+    _collections.append([])
+    try:
+        yield _collections[-1]
+    finally:
+        _collections.pop()
+
+
+def subclasses(base: type[Any]) -> dict[str, type[Any]]:
+    """The methods that can stand where `base` is asked for, in order of name."""
+    provided = [method for scope, provider in _providers if issubclass(base, scope) for method in provider()]
+    collected = [method for collection in _collections for method in collection]
+    methods = [*provided, *collected, *_defined.values()]
+    return dict(sorted({method.name: method for method in methods if issubclass(method, base)}.items()))
+
+
+def built_in(base: type[Any]) -> dict[str, type[Any]]:
+    """Those of `subclasses` that come with fldash, and so are the same in every process and home folder."""
+    return {method.name: method for method in _defined.values() if issubclass(method, base) and is_built_in(method)}

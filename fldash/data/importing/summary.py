@@ -1,0 +1,56 @@
+"""An imported data set in counts and tables, for the Data page and the command line."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from fldash.core import formatting
+from fldash.data.importing import listing
+
+MOST_CLASSES = 8
+
+
+def counts(name: str, about: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": name,
+        "rows": about["rows"],
+        "sites": len(about["sites"]),
+        "features": math.prod(about["shape"]),
+        "classes": len(about["classes"]),
+    }
+
+
+def sentence(about: dict[str, Any]) -> str:
+    """Accounts for every row."""
+    rows, tested, unused = about["rows"], sum(about["test_rows"]), about["rows_without_label"]
+    sites = f" from {formatting.plural(len(about['sites']), 'site')}" * bool(about["sites"])
+    uses = f"{rows - tested:,} to train on, {tested:,} kept for testing" + f", {unused:,} with no label" * bool(unused)
+    missing = sum(about["missing_by_site"])
+    filled = f" Missing values filled in: {missing:,}." * bool(missing)
+    return f"{formatting.plural(rows + unused, 'row')}{sites}, in {len(about['classes'])} classes: {uses}.{filled}"
+
+
+def by_site(about: dict[str, Any]) -> pd.DataFrame:
+    shown, rows = about["classes"] if len(about["classes"]) <= MOST_CLASSES else [], []
+    parts = (about["sites"] or ["All rows"], about["class_counts"], about["test_rows"], about["missing_by_site"])
+    for site, classes, tested, missing in zip(*parts, strict=True):
+        total = sum(classes)
+        balance = [f"{count:,} ({count / total:.0%})" for count in classes[: len(shown)]]
+        gaps = f"{missing:,} ({missing / max(1, total * len(about['missing_by_column'])):.0%})"
+        rows.append([site, f"{total:,}", f"{tested:,}", *balance, str(sum(map(bool, classes))), gaps])
+    head = ["Site", "Rows", "Test rows", *(f"“{name}”" for name in shown), "Classes", "Missing values"]
+    return pd.DataFrame(rows, columns=head)
+
+
+def by_column(about: dict[str, Any]) -> pd.DataFrame:
+    used, rows = {column["name"]: column for column in about["columns"]}, []
+    for name, missing in about["missing_by_column"].items():
+        if name not in used:
+            kind, fill = "Nothing: no value comes twice", ""
+        elif used[name]["categories"] is None:
+            kind, fill = "Numbers", f"The median, {formatting.number(used[name]['fill'])}"
+        else:
+            kind, fill = f"Categories: {listing.some(used[name]['categories'])}", "A category of their own"
+        rows.append([name, kind, f"{missing:,}", fill if missing else ""])
+    return pd.DataFrame(rows, columns=["Column", "Read as", "Missing", "Filled in with"])

@@ -1,0 +1,82 @@
+"""What a defense needs from the server and from a round. Nothing else needs to look into its recipe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fldash.core.errors import Problem
+from fldash.defenses.base import Defense, recipe
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """The sum of its steps' needs. `Defense` explains each."""
+
+    rows: int
+    validation_samples: int
+    root_samples: int
+    needs_model: bool
+    needs_identities: bool
+    needs_single_updates: bool
+    needs_encrypting_clients: bool
+    client_bound: float | None
+    vectors_per_client: int
+
+    @property
+    def server_samples(self) -> int:
+        return max(self.validation_samples, self.root_samples)
+
+    @property
+    def needs_context(self) -> bool:
+        return self.needs_model or self.validation_samples > 0
+
+
+def requirements(defense: Defense) -> Requirements:
+    steps = recipe(defense)
+    return Requirements(
+        rows=max(step.rows_needed() for step in steps),
+        validation_samples=max(step.validation_samples() for step in steps),
+        root_samples=max(step.root_samples() for step in steps),
+        needs_model=any(step.needs_model for step in steps),
+        needs_identities=any(step.needs_identities for step in steps),
+        needs_single_updates=any(step.needs_single_updates for step in steps),
+        needs_encrypting_clients=any(step.needs_encrypting_clients for step in steps),
+        client_bound=min(filter(None, (step.client_bound() for step in steps)), default=None),
+        vectors_per_client=sum(step.vectors_per_client() for step in steps),
+    )
+
+
+def round_problems(defense: Defense, clients: int, holder: str = "this experiment has") -> list[Problem]:
+    """What rules the defense out with so many clients a round, and what to use instead."""
+    for step, rows in _steps_with_rows(defense, clients):
+        if step.rows_needed() > rows:
+            return [_too_few(defense, step, rows, clients, holder)]
+        if problems := step.problems(rows):
+            return problems
+    return []
+
+
+def round_warnings(defense: Defense, clients: int) -> list[str]:
+    return [warning for step, rows in _steps_with_rows(defense, clients) for warning in step.warnings(rows)]
+
+
+def _steps_with_rows(defense: Defense, rows: int) -> Iterator[tuple[Defense, int]]:
+    """Each step, with the fewest rows that reach it."""
+    for step in recipe(defense):
+        yield step, rows
+        rows = step.rows_left(rows)
+
+
+def _too_few(defense: Defense, step: Defense, rows: int, clients: int, holder: str) -> Problem:
+    setting = step.setting_that_needs_rows()
+    written = step if defense.is_wrapper else defense
+    rule = written.title if setting == "name" else f"{written.title} with {setting}={getattr(step, setting)}"
+    have = f"{holder} {rows}" if rows == clients else f"the stages before it leave {rows} of {clients}"
+    lower = f"Lower {setting}, or add clients. " if setting != "name" and step.fewest_rows() <= rows else ""
+    *others, last = [
+        name
+        for name, other in Defense.registered().items()
+        if other.is_fallback and name != defense.name and requirements(other()).rows <= clients
+    ]
+    cause = f"{rule} needs at least {step.rows_needed()} clients a round, and {have}."
+    way_out = f"{lower}With {clients} you can use {', '.join(others)} or {last}."
+    return Problem(setting if step is defense else "name", f"{cause} {way_out}")

@@ -1,0 +1,1 @@
+"""The built-in defenses and stages, one file for each family."""

@@ -1,0 +1,27 @@
+"""Plain averaging."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fldash.defenses.base import Defense
+from fldash.defenses.round import Round
+
+
+class FedAvg(Defense):
+    """Average all updates and trust everyone. This is ordinary federated learning, with no defense."""
+
+    name = "fedavg"
+    title = "No defense (FedAvg)"
+    paper = "McMahan et al., AISTATS 2017"
+    assumes = "Every client is honest."
+    is_defense = False
+    needs_single_updates = False
+
+    weighting: Literal["samples", "uniform"] = Field(
+        "samples", title="Weighting", description="By the number of samples that a client claims, or all alike."
+    )
+
+    def apply(self, round: Round) -> None:
+        if self.weighting == "samples":
+            round.weigh(round.row_sizes, "no_samples")

@@ -1,0 +1,231 @@
+"""Bulwark, our own defense, and its stages."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.defenses.base import Defense, Phase, Stage
+from fldash.defenses.round import Round
+from fldash.defenses.rules.flame import ClipToMedianNorm
+from fldash.kernels.geometry import Updates, ratio, to_numpy
+
+OUR_OWN = "Our own: empirical, without a proof"
+ENOUGH = 0.25
+"""A client with this share of the usual cosine still helps, however much the others agree."""
+SMALL_GROUP = 0.1
+"""Honest clients with like data are copies too. A group of up to this share of a round is heard in full."""
+TWIN_SHARE = 0.6
+"""Copies are nearer to each other than this share of the usual distance to a client's nearest."""
+RELEASE = 2 / 3
+"""A client that overstepped is let back in below this share of the threshold, so that it does not flicker."""
+
+
+def _memory() -> int:
+    return Field(5, ge=1, le=10_000, title="Memory", description="About how many of a client's rounds count.")
+
+
+def _width(default: float) -> float:
+    return Field(default, gt=0, le=1e6, title="Width", description="Of the usual range, in median absolute deviations.")
+
+
+def _habits(round: Round, rows: Tensor, memory: int) -> Tensor:
+    """Add `rows` to each client's fading average, and return the averages."""
+    records = round.records(dict)
+    for record, row in zip(records, rows, strict=True):
+        record["rounds"] = record.get("rounds", 0) + 1
+        if "habit" in record:
+            share = 1 / min(record["rounds"], memory)
+            record["habit"].mul_(1 - share).add_(row, alpha=share)  # lerp's difference could overflow
+        else:
+            record["habit"] = row.clone()
+    return torch.stack([record["habit"] for record in records])
+
+
+def _were_out(round: Round) -> np.ndarray:
+    """Whom this stage left out the last time it saw them."""
+    return np.array([record.get("out", False) for record in round.records(dict)])
+
+
+def _leave_out(round: Round, out: np.ndarray, reason: str | np.ndarray) -> None:
+    for record, is_out in zip(round.records(dict), out.tolist(), strict=True):
+        record["out"] = is_out
+    round.leave_out(out, reason)
+
+
+def _capped(round: Round, width: float) -> Tensor:
+    median, deviation = round.median_and_deviation
+    return round.updates.matrix.clamp(median - width * deviation, median + width * deviation)
+
+
+class OneVoice(Stage):
+    """Where over a tenth of the clients keep sending nearly the same, hear just one of them, drawn by lot each round.
+
+    Jitter does not hide copies, since it averages out over rounds. Copying an honest client does not silence it.
+    """
+
+    name = "one_voice"
+    title = "Count copies once"
+    paper = OUR_OWN
+    needs_identities = True
+
+    closeness: float = Field(
+        0.35, gt=0, lt=1, title="Closeness", description="Copies are this close, as a share of the usual distance."
+    )
+    memory: int = _memory()
+
+    def rows_needed(self) -> int:
+        return 3
+
+    def fewest_rows(self) -> int:
+        return 1
+
+    def vectors_per_client(self) -> int:
+        return 1
+
+    def apply(self, round: Round) -> None:
+        matrix = round.updates.matrix
+        # Without the round's center, clients would differ by the rounds in which they happened to take part.
+        distances = np.sqrt(
+            Updates(_habits(round, matrix - round.median_and_deviation[0], self.memory)).squared_distances
+        )
+        reach = np.sort(distances, axis=1)[:, len(round) // 2]
+        # Two clients far from everyone else may be that much farther apart and still be copies.
+        gaps = ratio(distances, np.maximum(np.minimum.outer(reach, reach), np.median(reach)), otherwise=1.0)
+        np.fill_diagonal(gaps, np.inf)
+        closest = gaps.min(axis=1)
+        # Where most clients have a near twin, as when each holds one class, having one is no sign of collusion.
+        copies = gaps < min(self.closeness, TWIN_SHARE * np.median(closest))
+        heard = 1 + copies.sum(axis=1) <= SMALL_GROUP * len(round)
+        for row in round.shuffled():
+            heard[row] |= not copies[row, heard].any()
+        if len(round) > 1:
+            round.note("closest_gap", closest)
+        round.leave_out(~heard, "copy")
+        round.count("distinct")
+
+
+def _shared(excess: Tensor) -> np.ndarray:
+    """For each row, the greatest length that it has in common with another. A long one cannot frame a short one."""
+    rows = Updates(excess)
+    alike = np.sqrt(np.maximum(rows.cosines, 0)) * (1 - np.eye(len(rows)))
+    return (alike * np.minimum.outer(rows.norms, rows.norms)).max(axis=1)
+
+
+class SharedExcess(Stage):
+    """Leave out clients that overstep the usual range of values far, and in the same places as another client.
+
+    A backdoor or a swapped label needs numbers that honest training leaves alone, and every attacker needs the same
+    ones. A client that is unusual all by itself stays in.
+    """
+
+    name = "shared_excess"
+    title = "Leave out who oversteps together"
+    paper = OUR_OWN
+    needs_identities = True
+
+    threshold: float = Field(
+        0.12, gt=0, le=1e6, title="Threshold", description="For the shared excess, as a share of the median size."
+    )
+    width: float = _width(8)
+    memory: int = _memory()
+
+    def vectors_per_client(self) -> int:
+        return 1
+
+    def apply(self, round: Round) -> None:
+        excess = _capped(round, self.width)
+        torch.sub(round.updates.matrix, excess, out=excess)
+        # The habit shows a patient attacker, and this round alone a sudden one.
+        shared = np.maximum(_shared(_habits(round, excess, self.memory)), _shared(excess))
+        scores = ratio(shared, np.median(round.norms))
+        # Where each client trains numbers of its own, the honest majority oversteps too.
+        threshold = max(self.threshold, 2 * float(np.median(scores)))
+        round.score("shared_excess", scores, threshold)
+        out = scores > threshold * np.where(_were_out(round), RELEASE, 1)
+        _leave_out(round, out, "oversteps_together")
+        round.count("in_range")
+
+
+class SameWay(Stage):
+    """Leave out clients that keep pulling against the way training has come, or against most other clients.
+
+    Late in training honest updates hardly agree, yet each still leans the way of the path so far, which a reversed
+    one does not. An attacker who leans that way too and pushes sideways makes the honest clients push back, and so
+    comes to oppose most of them.
+    """
+
+    name = "same_way"
+    title = "Leave out who pulls backward"
+    paper = OUR_OWN
+    needs_identities = True
+
+    width: float = _width(3)
+    margin: float = Field(
+        0.06, ge=0, le=2, title="Margin", description="A cosine this close to the usual one is always accepted."
+    )
+    memory: int = _memory()
+
+    def _too_low(self, cosines: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        usual = np.median(cosines[trusted])
+        deviation = np.median(np.abs(cosines[trusted] - usual))
+        return cosines < usual - max(self.width * deviation, self.margin, (1 - ENOUGH) * usual)
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        # Those left out last time do not set the standard, or they would stretch it until they fit.
+        trusted = ~_were_out(round)
+        if 2 * trusted.sum() <= len(round):
+            trusted = round.all_rows
+        path = round.memory.setdefault("path", round.zeros())
+        with_path = updates.cosines_to(path if path.any() else round.median_and_deviation[0])
+        others = np.ma.masked_array(updates.cosines, np.eye(len(round), dtype=bool) | ~trusted)
+        with_others = np.ma.median(others, axis=1).filled(0)
+        cosines = torch.as_tensor(np.stack([with_path, with_others], axis=1), device=path.device)
+        leaning, agreement = to_numpy(_habits(round, cosines, self.memory)).T
+        backward, opposed = self._too_low(leaning, trusted), self._too_low(agreement, trusted)
+        round.note("cosine_to_path", leaning)
+        round.note("cosine_to_others", agreement)
+        _leave_out(round, backward | opposed, np.where(backward, "pulls_backward", "opposes_most"))
+        round.count("same_way")
+        path.add_(round.weighted_mean()).nan_to_num_()
+
+
+class WinsorizedMean(Stage):
+    """For each of the model's numbers, cap the values that lie far from the median, and average."""
+
+    name = "winsorized_mean"
+    title = "Cap unusual values and average"
+    paper = OUR_OWN
+    phase = Phase.COMBINE
+
+    width: float = _width(3)
+
+    def apply(self, round: Round) -> None:
+        capped = Updates(_capped(round, self.width))
+        round.aggregate = capped.combination(round.weights / round.weights.sum())
+        if round.stages == 1:
+            round.judge_no_client()
+
+
+class Bulwark(Defense):
+    """A defense for when you know neither the attack nor the number of attackers, and have no clean data.
+
+    It shortens updates to one and a half times the median size, and counts a bloc that keeps sending the same only
+    once. It leaves out those who overstep the usual range of values together, and those who keep pulling backward.
+    Of the rest it caps each unusual number and takes the average.
+
+    It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
+    data still do harm. Where each client holds only a class or two, it costs much accuracy. It helps little with a
+    handful of clients, and does harm when clients send single-sample gradients.
+    """
+
+    name = "bulwark"
+    title = "Bulwark"
+    paper = OUR_OWN
+    assumes = "An honest majority, at least 3 clients a round, and stable client identities."
+    is_fallback = True
+    suggestion = "Bulwark came second among the worst cases that we measured. It is our own design, without a proof."
+
+    def stages(self) -> list[Defense]:
+        return [ClipToMedianNorm(factor=1.5), OneVoice(), SharedExcess(), SameWay(), WinsorizedMean()]

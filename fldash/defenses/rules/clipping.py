@@ -1,0 +1,94 @@
+"""Defenses that bound how far one client can move the model."""
+
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fldash.core import limits
+from fldash.core.rng import normal_like
+from fldash.defenses.base import Defense, Phase
+from fldash.defenses.round import Round
+from fldash.kernels.geometry import clip_factors
+
+
+class CenteredClipping(Defense):
+    """Start from the last combined update, and let each client pull it only a bounded distance its own way.
+
+    It was designed for clients that send gradients with a momentum of 0.9.
+    """
+
+    name = "centered_clipping"
+    title = "Centered clipping"
+    paper = "Karimireddy, He and Jaggi, ICML 2021"
+    assumes = "A minority of attackers, and updates that change slowly from round to round."
+    phase = Phase.COMBINE
+
+    tau: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
+        "auto", title="Radius (tau)", description="A distance, or auto: the median distance from the last aggregate."
+    )
+    iters: int = Field(1, ge=1, le=1000, title="Iterations", description="How often the pull is repeated each round.")
+
+    def apply(self, round: Round) -> None:
+        updates, center = round.updates, round.memory.get("center", round.zeros()).to(round.params)
+        distances = updates.distances_to(center)
+        radius = float(np.median(distances)) if self.tau == "auto" else self.tau
+        for iteration in range(self.iters):
+            distances = updates.distances_to(center) if iteration else distances
+            factors = clip_factors(distances, radius)
+            center = center * (1 - factors.mean()) + updates.combination(factors / len(updates))
+        round.memory["center"], round.aggregate = center, center.clone()
+        round.score("distance_to_center", distances, radius)
+        round.report_clipping(factors, "pull_limited")
+
+
+@lru_cache(maxsize=16)
+def _privacy_of_one_round(noise_multiplier: float, drawn: int, population: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rényi orders and their costs, which add up over rounds."""
+    import dp_accounting as dp
+
+    # Replacing one client's update moves the sum by up to twice the bound.
+    event = dp.GaussianDpEvent(noise_multiplier / 2)
+    if drawn < population:
+        event = dp.SampledWithoutReplacementDpEvent(population, drawn, event)
+    accountant = dp.rdp.RdpAccountant(neighboring_relation=dp.NeighboringRelation.REPLACE_ONE).compose(event)
+    return accountant.orders, accountant.rdp
+
+
+class NormClip(Defense):
+    """Shorten every update to a fixed bound, average them, and optionally add noise for differential privacy.
+
+    With noise, each round reports the privacy spent so far, by Rényi accounting. It protects a whole client: two
+    federations are neighbors if one client's data is replaced. A fixed number of clients is drawn each round, without
+    replacement; a call from Python claims nothing for sampling. Nothing is claimed inside a stack, or for batch-norm
+    statistics.
+    """
+
+    name = "norm_clip"
+    title = "Norm clipping (DP-FedAvg)"
+    paper = "McMahan et al., ICLR 2018; Sun et al., 2019"
+    assumes = "Attackers that need large updates, and a bound near the size of an honest one."
+    phase = Phase.COMBINE
+    needs_single_updates = False
+
+    max_norm: float = Field(1.0, gt=0, le=1e12, title="Clip bound", description="The longest that an update may be.")
+    noise_multiplier: float = Field(
+        0.0, ge=0, le=limits.ITERATIONS, title="Noise multiplier", description="Noise on the sum, in clip bounds."
+    )
+    delta: float = Field(1e-5, gt=0, lt=1, title="Privacy delta", description="Epsilon is reported for this delta.")
+
+    def apply(self, round: Round) -> None:
+        round.clip_to(self.max_norm)
+        round.aggregate = round.weighted_mean()
+        if not self.noise_multiplier:
+            return
+        facts = round.evidence.facts
+        facts["noise"] = self.noise_multiplier * self.max_norm / len(round)
+        round.aggregate += facts["noise"] * normal_like(round.aggregate, round.rng())
+        if round.stages == 1:
+            from dp_accounting.rdp import compute_epsilon
+
+            orders, costs = _privacy_of_one_round(self.noise_multiplier, *(round.sampling or (1, 1)))
+            facts["epsilon"] = float(compute_epsilon(orders, costs * round.number, self.delta)[0])
+            facts["delta"] = self.delta

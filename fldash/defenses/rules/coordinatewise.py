@@ -1,0 +1,124 @@
+"""Rules that treat each coordinate on its own."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem
+from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.round import Round
+from fldash.kernels import order
+from fldash.kernels.geometry import column_blocks, to_numpy
+
+
+class Median(AssumesAttackers):
+    """For each of the model's numbers, take the middle of what the clients sent. A minority cannot drag it far."""
+
+    name = "median"
+    title = "Median"
+    paper = "Yin et al., ICML 2018"
+    assumes = "An honest majority whose updates are alike."
+    phase = Phase.COMBINE
+    is_fallback = True
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        median, shares = order.trimmed_mean(updates.matrix, (len(updates) - 1) // 2)
+        round.aggregate = median
+        round.report_shares(shares)
+        round.score("distance_to_aggregate", lambda: updates.distances_to(median))
+
+
+class TrimmedMean(AssumesAttackers):
+    """For each of the model's numbers, drop the highest and the lowest values sent, and average the rest."""
+
+    name = "trimmed_mean"
+    title = "Trimmed mean"
+    paper = "Yin et al., ICML 2018"
+    assumes = "No more attackers than are trimmed from each end."
+    phase = Phase.COMBINE
+    is_fallback = True
+
+    beta: float | None = Field(
+        None, ge=0, lt=0.5, title="Share trimmed (beta)", description="From each end, instead of giving f."
+    )
+
+    @model_validator(mode="after")
+    def _one_amount(self) -> Self:
+        if self.f is not None and self.beta is not None:
+            raise InputError(Problem("beta", "Give f or beta, not both."))
+        return self
+
+    def _trim_by_share(self, rows: int) -> int | None:
+        return None if self.beta is None else min(math.floor(self.beta * rows + 1e-9), (rows - 1) // 2)
+
+    def warnings(self, rows: int) -> list[str]:
+        if self._trim_by_share(rows) or (self.beta is None and self.planned_f(rows)):
+            return []
+        return [
+            f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average. Raise f or beta."
+        ]
+
+    def apply(self, round: Round) -> None:
+        trim = self._trim_by_share(len(round))
+        trim = self.attackers(round) if trim is None else trim
+        round.aggregate, shares = order.trimmed_mean(round.updates.matrix, trim)
+        round.report_shares(shares)
+        round.count("averaged_per_value", len(round) - 2 * trim)
+
+
+class Huber(AssumesAttackers):
+    """For each of the model's numbers, average the values near the middle, and give those far off a bounded pull."""
+
+    name = "huber"
+    title = "Huber estimate"
+    paper = "Huber, Annals of Mathematical Statistics 1964"
+    assumes = "An honest majority."
+    phase = Phase.COMBINE
+
+    delta: Annotated[float, Field(gt=0, le=1e30)] | Literal["auto"] = Field(
+        "auto", title="Radius (delta)", description="A distance, or auto: 1.345 robust deviations of each number."
+    )
+    tol: float = Field(1e-8, ge=0, title="Tolerance", description="Stop once no number moves by more than this.")
+    max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
+
+    def apply(self, round: Round) -> None:
+        matrix = round.updates.matrix
+        estimate, say = order.median(matrix), matrix.new_zeros(len(matrix))
+        for columns in column_blocks(matrix):
+            residuals = (matrix[:, columns] - estimate[columns]).nan_to_num_()
+            if self.delta == "auto":
+                radius = (1.345 * 1.4826 * order.median(residuals.abs())).nan_to_num_()
+            else:
+                radius = torch.full_like(residuals[0], self.delta)
+            shift = torch.zeros_like(radius)  # kept apart from the median, whose size would swallow small steps
+            for _ in range(self.max_iter):
+                offsets = residuals - shift
+                weights = (radius / offsets.abs()).nan_to_num_(1.0).clamp_(max=1)
+                step = (offsets.clamp_(-radius, radius).sum(0) / weights.sum(0)).nan_to_num_(0, 0, 0)
+                shift += step
+                if step.abs().max() <= self.tol:
+                    break
+            estimate[columns] += shift
+            say += weights.sum(1)
+        round.aggregate = estimate
+        round.report_shares(lambda: to_numpy(say) / matrix.shape[1])
+
+
+class MeanAroundMedian(AssumesAttackers):
+    """For each of the model's numbers, drop the f values farthest from the median, and average the rest."""
+
+    name = "meamed"
+    title = "Mean around the median"
+    paper = "Xie, Koyejo and Gupta, 2018"
+    assumes = "At most f attackers, fewer than half of all."
+    phase = Phase.COMBINE
+
+    def apply(self, round: Round) -> None:
+        keep = len(round) - self.attackers(round)
+        round.aggregate, shares = order.mean_around_median(round.updates.matrix, keep)
+        round.report_shares(shares)
+        round.count("averaged_per_value", keep)

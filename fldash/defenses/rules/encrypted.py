@@ -1,0 +1,94 @@
+"""Averaging under homomorphic encryption."""
+
+import time
+from collections.abc import Iterable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from fldash.core.errors import Problem
+from fldash.defenses.base import Defense, Phase
+from fldash.defenses.round import Round, SkipRound
+from fldash.kernels.geometry import tensor_like, to_numpy
+
+SLOTS = 4096
+LARGEST_ENCRYPTABLE = 1e9
+GRID = 2.0**-30
+"""Clients round to this, well above the cipher's own noise, so that the sum is exact and a run can be repeated."""
+
+
+@cache
+def keys() -> tuple[Any, Any]:
+    """The clients' CKKS context, and the server's, which has no secret key."""
+    import tenseal
+
+    clients = tenseal.context(tenseal.SCHEME_TYPE.CKKS, 2 * SLOTS, coeff_mod_bit_sizes=[60, 40, 60], n_threads=1)
+    clients.global_scale = 2.0**50
+    return clients, tenseal.context_from(clients.serialize(save_secret_key=False, save_relin_keys=False), n_threads=1)
+
+
+def encrypt(values: np.ndarray) -> bytes:
+    import tenseal
+
+    return tenseal.ckks_vector(keys()[0], (np.round(values / GRID) * GRID).tolist()).serialize()
+
+
+def server_sum(messages: Iterable[bytes]) -> Any:
+    """All that the server does, and all that it can do."""
+    import tenseal
+
+    first, *others = (tenseal.ckks_vector_from(keys()[1], message) for message in messages)
+    for other in others:
+        first.add_(other)
+    return first
+
+
+def decrypt(total: Any) -> np.ndarray:
+    return np.round(np.array(total.decrypt(keys()[0].secret_key())) / GRID) * GRID
+
+
+class EncryptedMean(Defense):
+    """Clients encrypt their updates, and the server adds them up without being able to read any.
+
+    This hides updates; it does not resist poisoning. The server cannot check that a client clipped, so attackers do
+    not, and it has no evidence on anyone: the sizes and the map shown are the simulator's view. The cipher is CKKS
+    from TenSEAL (`pip install "fldash[he]"`), and values are rounded to nine decimal places.
+    """
+
+    name = "encrypted_mean"
+    title = "Encrypted average"
+    paper = "Cheon et al., ASIACRYPT 2017 (the cipher)"
+    assumes = "Honest clients, and a server that is curious but follows the protocol."
+    phase = Phase.COMBINE
+    needs_encrypting_clients = True
+    needs_single_updates = False
+
+    max_norm: float | None = Field(
+        None, gt=0, title="Clip bound", description="Honest clients shorten their updates to this. Left out: none."
+    )
+
+    def client_bound(self) -> float | None:
+        return self.max_norm
+
+    def problems(self, rows: int) -> list[Problem]:
+        message = 'The encrypted average needs TenSEAL. Install it with: pip install "fldash[he]"'
+        return [] if find_spec("tenseal") else [Problem("name", message)]
+
+    def apply(self, round: Round) -> None:
+        if self.max_norm and round.sampling is None:  # outside a simulation, this call plays the clients too
+            round.clip_to(self.max_norm)
+        round.leave_out(round.norms > LARGEST_ENCRYPTABLE, "cannot_encrypt")
+        if not len(round):
+            raise SkipRound
+        matrix, started, sent, sums = round.updates.matrix, time.perf_counter(), 0, []
+        for block in matrix.split(SLOTS, dim=1):
+            messages = [encrypt(row) for row in to_numpy(block)]
+            sent += sum(map(len, messages))
+            sums.append(decrypt(server_sum(messages)))
+        round.aggregate = tensor_like(np.concatenate(sums) / len(round), matrix)
+        round.evidence.facts |= {"encrypted_bytes": sent, "encryption_seconds": time.perf_counter() - started}
+        round.explain(round.all_rows, "encrypted")
+        round.judge_no_client()

@@ -1,0 +1,121 @@
+"""FLAME and its three steps."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fldash.core.errors import InputError, Problem
+from fldash.core.rng import normal_like
+from fldash.defenses.base import Defense, Mean, Phase, Stage
+from fldash.defenses.round import Round
+from fldash.kernels.clustering import NO_CLUSTER, majority_cluster
+
+PAPER = "Nguyen et al., USENIX Security 2022"
+DEFAULT_NOISE = 0.001
+
+
+def _cosine_on() -> Literal["models", "updates"]:
+    return Field(
+        "models",
+        title="Compare the angles of",
+        description="The paper compares whole models. Only the angles of updates are blind to an attacker's scaling.",
+    )
+
+
+def _noise_lambda() -> float:
+    return Field(DEFAULT_NOISE, ge=0, le=1e6, title="Noise (lambda)", description="As a multiple of the clip bound.")
+
+
+class MajorityCluster(Stage):
+    """Cluster the clients by direction with HDBSCAN, and keep the cluster that holds a majority."""
+
+    name = "majority_cluster"
+    title = "Keep the majority cluster"
+    paper = PAPER
+
+    cosine_on: Literal["models", "updates"] = _cosine_on()
+
+    def rows_needed(self) -> int:
+        return 3
+
+    def rows_left(self, rows: int) -> int:
+        return rows // 2 + 1
+
+    def apply(self, round: Round) -> None:
+        distances = round.updates.cosine_distances(round.params if self.cosine_on == "models" else None)
+        labels = majority_cluster(distances)
+        if not round.is_mixed:
+            round.evidence.cluster_labels = round.per_client(labels, NO_CLUSTER)
+            if len(round) == len(round.received):
+                round.evidence.cluster_distances = distances
+        round.leave_out(labels == NO_CLUSTER, "outside_cluster")
+        round.count("in_cluster")
+
+
+class ClipToMedianNorm(Stage):
+    """Shorten every update that is longer than the median of all updates, those left out included."""
+
+    name = "median_clip"
+    title = "Clip to the median size"
+    paper = PAPER
+
+    factor: float = Field(1.0, gt=0, le=1e6, title="Factor", description="The bound, as a multiple of the median size.")
+
+    def apply(self, round: Round) -> None:
+        round.clip_to(self.factor * float(np.median(round.all_norms)))
+
+
+class BoundNoise(Stage):
+    """Add Gaussian noise in proportion to the clip bound, or to the median update size if nothing was clipped."""
+
+    name = "bound_noise"
+    title = "Add noise"
+    paper = PAPER
+    phase = Phase.FINISH
+
+    noise_lambda: float = _noise_lambda()
+
+    def apply(self, round: Round) -> None:
+        facts = round.evidence.facts
+        facts["noise"] = self.noise_lambda * facts.get("clip_bound", float(np.median(round.all_norms)))
+        if facts["noise"]:
+            round.aggregate = round.aggregate + facts["noise"] * normal_like(round.aggregate, round.rng())
+
+
+class Flame(Defense):
+    """Keep the majority of updates that point the same way, shorten the long ones, and add a little noise.
+
+    Expect three or four in ten honest clients to sit out each round: the cluster stops growing at a majority. The noise
+    gives no privacy guarantee, because the clip bound depends on the data.
+    """
+
+    name = "flame"
+    title = "FLAME"
+    paper = PAPER
+    assumes = "An honest majority, and at least 3 clients a round."
+    is_fallback = True
+
+    cosine_on: Literal["models", "updates"] = _cosine_on()
+    noise_lambda: float = _noise_lambda()
+    epsilon: float | None = Field(
+        None, ge=1e-4, title="Epsilon", description="With delta, sets the noise by the paper's formula instead."
+    )
+    delta: float | None = Field(None, gt=0, lt=1, title="Delta", description="Goes with epsilon.")
+
+    @model_validator(mode="after")
+    def _one_way_to_set_noise(self) -> Self:
+        if (self.epsilon is None) != (self.delta is None):
+            raise InputError(
+                Problem("epsilon" if self.epsilon is None else "delta", "Give epsilon and delta together.")
+            )
+        if self.epsilon is not None and self.noise_lambda != DEFAULT_NOISE:
+            raise InputError(Problem("noise_lambda", "Give noise_lambda, or epsilon and delta, not both."))
+        return self
+
+    def stages(self) -> list[Defense]:
+        noise = self.noise_lambda
+        if self.epsilon and self.delta:
+            noise = math.sqrt(2 * (math.log(1.25) - math.log(self.delta))) / self.epsilon
+        return [MajorityCluster(cosine_on=self.cosine_on), ClipToMedianNorm(), Mean(), BoundNoise(noise_lambda=noise)]

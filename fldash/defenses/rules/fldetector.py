@@ -1,0 +1,100 @@
+"""FLDetector: an honest update can be foretold from the client's last one and from how the model has moved."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.core import limits
+from fldash.defenses.base import Defense, Phase, recipe, run_step
+from fldash.defenses.round import Round
+from fldash.kernels.geometry import ratio, row_norms, tensor_like, to_numpy
+
+REFERENCE_SAMPLES = 10
+
+
+def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:
+    """L-BFGS's estimate, from rows of model steps and of the changes of the aggregate that came with them."""
+    ss, sy = to_numpy(steps @ steps.T), to_numpy(steps @ changes.T)
+    sigma, lower = sy[-1, -1] / ss[-1, -1] if ss[-1, -1] else 0.0, np.tril(sy, -1)
+    middle = np.block([[sigma * ss, lower], [lower.T, -np.diag(np.diag(sy))]])
+    sides = torch.cat([sigma * steps, changes])
+    return sigma * vector - tensor_like(np.linalg.pinv(middle) @ to_numpy(sides @ vector), vector) @ sides
+
+
+def _best_split(values: np.ndarray) -> tuple[float, float, float]:
+    """The sum of squares in one cluster and in the best two, and the highest value of the lower of those."""
+    ordered = np.sort(values)
+    sizes, sums = np.arange(1, len(ordered)), np.cumsum(ordered - ordered.mean())[:-1]
+    gains, total = sums**2 * (1 / sizes + 1 / sizes[::-1]), float(ordered.var() * len(ordered))
+    return total, max(total - gains.max(), 1e-300), float(ordered[gains.argmax()])
+
+
+def outliers(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The higher of two clusters, if the gap statistic finds two."""
+    if len(scores) < 3 or not np.ptp(scores):
+        return np.zeros(len(scores), dtype=bool)
+    scaled = (scores - scores.min()) / np.ptp(scores)
+    *squares, border = _best_split(scaled)
+    reference = np.array([_best_split(sample)[:2] for sample in rng.random((REFERENCE_SAMPLES, len(scores)))])
+    one, two = np.log(reference.mean(axis=0)) - np.log(squares)
+    return (scaled > border) & (one < two - np.sqrt(1 + 1 / REFERENCE_SAMPLES) * np.log(reference[:, 1]).std())
+
+
+class FlDetector(Defense):
+    """Foretell each client's update from its last one, and ban the clients whose updates keep defying the forecast.
+
+    The paper then trains again from the start; we go on without the banned clients. Until then the base rule defends.
+    """
+
+    name = "fldetector"
+    title = "FLDetector"
+    paper = "Zhang, Cao, Jia and Gong, KDD 2022"
+    assumes = "Stable identities, nearly all clients in each round, and few local steps."
+    phase = Phase.COMBINE
+    needs_identities = True
+
+    window: int = Field(10, ge=1, le=100, title="Window", description="The rounds that forecast and score look back.")
+    start_round: int = Field(50, ge=1, le=limits.ROUNDS, title="First verdict", description="Nobody is banned before.")
+    base: Literal["median", "trimmed_mean", "geometric_median", "mean"] = Field(
+        "median", title="Base rule", description="Combines the updates of those not banned."
+    )
+
+    def vectors_per_client(self) -> int:
+        return 2
+
+    def _score(self, round: Round, records: list[dict[str, Any]]) -> np.ndarray:
+        memory, matrix = round.memory, round.updates.matrix
+        known = [
+            row for row, record in enumerate(records) if record["seen"] == round.number - 1 and not record["banned"]
+        ]
+        if known and memory.get("steps"):
+            steps, changes = (torch.stack(memory[name]).double() for name in ("steps", "changes"))
+            drift = hessian_times(steps, changes, (round.params - memory["params"]).double()).to(matrix)
+            misses = torch.stack([records[row]["last"] + drift - matrix[row] for row in known]).nan_to_num_()
+            distances = row_norms(misses)
+            for row, share in zip(known, ratio(distances, distances.sum()).tolist(), strict=True):
+                records[row]["misses"] = [*records[row]["misses"], share][-self.window :]
+        for record, update in zip(records, matrix, strict=True):
+            record.update(last=update.clone(), seen=round.number)
+        return np.array([np.mean(record["misses"]) if record["misses"] else np.nan for record in records])
+
+    def apply(self, round: Round) -> None:
+        memory, records = round.memory, round.records(lambda: {"seen": -1, "misses": [], "banned": False})
+        scores = self._score(round, records)
+        judged = np.flatnonzero(~np.isnan(scores) & [not record["banned"] for record in records])
+        for row in judged[outliers(scores[judged], round.rng())] if round.number >= self.start_round else ():
+            records[row]["banned"] = True
+        banned = np.array([record["banned"] for record in records])
+        round.score("forecast_miss", scores, float(np.nan_to_num(scores[~banned]).max(initial=0)))
+        round.leave_out(banned, "defied_forecast")
+        round.count("chosen")
+        for step in recipe(Defense.parse(self.base)):
+            run_step(step, round)
+        round.evidence.judges_clients = round.number >= self.start_round
+        if "params" in memory:
+            for name, now, before in (("steps", round.params, "params"), ("changes", round.aggregate, "aggregate")):
+                memory[name] = [*memory.get(name, []), (now - memory[before]).nan_to_num_()][-self.window :]
+        memory.update(params=round.params.clone(), aggregate=round.aggregate.clone())

@@ -1,0 +1,85 @@
+"""The geometric median."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from fldash.core import limits
+from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.round import Round
+from fldash.defenses.rules.mixing import group_means
+from fldash.kernels.geometry import Updates
+
+
+class GeometricMedian(AssumesAttackers):
+    """Find the point with the smallest total distance to all updates. The farther off one lies, the less it weighs.
+
+    It is found by the smoothed Weiszfeld iteration, run until it converges. eps and tol are absolute distances:
+    lower them if updates are shorter than about 0.001.
+    """
+
+    name = "geometric_median"
+    title = "Geometric median"
+    paper = "Pillutla, Kakade and Harchaoui, IEEE Transactions on Signal Processing 2022"
+    assumes = "An honest majority."
+    phase = Phase.COMBINE
+    is_fallback = True
+
+    eps: float = Field(1e-5, ge=1e-100, title="Smoothing (eps)", description="Shorter distances count as this.")
+    tol: float = Field(1e-5, ge=0, title="Tolerance", description="Stop once a step is no longer than this.")
+    max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
+
+    def weights(self, updates: Updates) -> np.ndarray:
+        """The median as a weighted mean of the rows. No iteration touches the full matrix."""
+        points = updates.coordinates
+        estimate = np.median(points, axis=0)
+        for _ in range(self.max_iter):
+            offsets = points - estimate
+            weights = 1 / np.maximum(self.eps, np.sqrt(np.einsum("ij,ij->i", offsets, offsets)))
+            weights /= weights.sum()
+            step = weights @ offsets
+            estimate += step
+            if math.sqrt(step @ step) <= self.tol:
+                break
+        return weights
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        weights = self.weights(updates)
+        round.aggregate = median = updates.combination(weights)
+        round.score("distance_to_aggregate", lambda: updates.distances_to(median))
+        round.explain(weights < 0.5 * np.median(weights), "far_from_center")
+        round.weigh(weights / round.weights)
+
+
+class MedianOfMeans(GeometricMedian):
+    """Split the clients into fixed groups, average each group, and take the geometric median of the averages."""
+
+    name = "median_of_means"
+    title = "Median of means"
+    paper = "Chen, Su and Xu, SIGMETRICS 2017"
+    assumes = "Fewer than half of the groups hold an attacker."
+    is_fallback = False
+    mixes = True
+
+    groups: int | None = Field(None, ge=1, le=limits.CLIENTS, title="Groups", description="Left out: 2f + 1.")
+
+    def rows_needed(self) -> int:
+        return self.groups or super().rows_needed()
+
+    def setting_that_needs_rows(self) -> str:
+        return "groups" if self.groups else super().setting_that_needs_rows()
+
+    def apply(self, round: Round) -> None:
+        # A client keeps its place for the whole run. Newcomers are shuffled in behind the others.
+        places = {} if round.is_mixed else round.memory.setdefault("places", {})
+        ids = round.ids
+        if any(client not in places for client in ids):
+            for row in round.shuffled():
+                places.setdefault(ids[row], len(places))
+        groups = np.array([places[client] for client in ids]) % (self.groups or 2 * self.attackers(round) + 1)
+        round.note("group", groups)
+        round.mix(group_means(np.unique(groups, return_inverse=True)[1]))
+        round.count("groups")
+        super().apply(round)

@@ -1,0 +1,77 @@
+"""Stages that prepare the updates for a rule, by blending or by clipping them."""
+
+import numpy as np
+from pydantic import Field
+
+from fldash.core import limits
+from fldash.defenses.base import AssumesAttackers, Stage
+from fldash.defenses.round import Round
+
+
+def group_means(groups: np.ndarray) -> np.ndarray:
+    """The blend that averages the rows of each group, given each row's group number."""
+    members = groups == np.arange(groups.max() + 1)[:, None]
+    return members / members.sum(axis=1, keepdims=True)
+
+
+class NearestNeighborMixing(Stage, AssumesAttackers):
+    """Replace each update by the average of its nearest neighbors, so that honest clients look more alike."""
+
+    name = "nnm"
+    title = "Nearest-neighbor mixing"
+    paper = "Allouah et al., AISTATS 2023"
+    mixes = True
+
+    def apply(self, round: Round) -> None:
+        count = len(round) - self.attackers(round)
+        distances = round.updates.squared_distances - np.eye(len(round))  # a row is always its own nearest
+        blend = np.zeros(distances.shape)
+        np.put_along_axis(blend, np.argsort(distances, axis=1, kind="stable")[:, :count], 1 / count, axis=1)
+        round.note("neighbor_of", np.count_nonzero(blend, axis=0))
+        round.mix(blend)
+        round.count("in_each_blend", count)
+
+
+class Bucketing(Stage):
+    """Shuffle the updates and average them in small groups. The next rule sees the groups, and the same f."""
+
+    name = "bucketing"
+    title = "Bucketing"
+    paper = "Karimireddy, He and Jaggi, ICLR 2022"
+    mixes = True
+
+    s: int = Field(2, ge=1, le=limits.CLIENTS, title="Bucket size (s)", description="The last may be smaller.")
+
+    def rows_left(self, rows: int) -> int:
+        return -(-rows // self.s)
+
+    def apply(self, round: Round) -> None:
+        buckets = np.argsort(round.shuffled()) // self.s
+        round.note("group", buckets)
+        round.mix(group_means(buckets))
+        round.count("groups")
+
+
+class StaticClip(Stage):
+    """Shorten every update that is longer than a fixed bound."""
+
+    name = "static_clip"
+    title = "Clip to a fixed size"
+    needs_single_updates = False
+
+    max_norm: float = Field(2.0, gt=0, title="Clip bound", description="The longest that an update may be.")
+
+    def apply(self, round: Round) -> None:
+        round.clip_to(self.max_norm)
+
+
+class AdaptiveClip(Stage, AssumesAttackers):
+    """Shorten the longest updates to the length of the next one. How many follows from f. Place it before mixing."""
+
+    name = "arc"
+    title = "Adaptive robust clipping"
+    paper = "Allouah et al., ICLR 2025"
+
+    def apply(self, round: Round) -> None:
+        rows, f = len(round), self.attackers(round)
+        round.clip_to(float(np.sort(round.norms)[::-1][2 * f * (rows - f) // rows]))

@@ -1,0 +1,142 @@
+"""MUD-HoG and FedMDD: a verdict by type for each client, from the history of its updates."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fldash.core import limits
+from fldash.defenses.base import Defense, Mean, Stage
+from fldash.defenses.round import Round
+from fldash.defenses.rules import suspects
+from fldash.defenses.rules.signs import SignVote
+from fldash.defenses.rules.suspects import Record, Suspects
+from fldash.kernels.geometry import Updates
+
+FEDMDD_PAPER = "Cheng Xiantao, Guangzhou University (venue and year unconfirmed)"
+
+
+class ByHistory(Defense):
+    """What the two share. They differ in whom they leave out at once, and in how they weigh unreliable clients."""
+
+    assumes = "An honest majority, and stable client identities."
+    needs_identities = True
+
+    warmup: int = Field(3, ge=0, le=limits.ROUNDS, title="Warm-up rounds", description="Plain averaging, at first.")
+    window: int = Field(3, ge=1, le=1000, title="Short history", description="The number of updates in it.")
+    confirm: int = Field(
+        2, ge=1, le=limits.ROUNDS, title="Rounds to confirm", description="Twice as many for a targeted attacker."
+    )
+    eps: Annotated[float, Field(gt=0)] | Literal["snug", "auto"] = Field(
+        "snug",
+        title="DBSCAN radius (eps)",
+        description="A distance; or snug, 1.25 times the median distance at which a client has enough neighbors; or "
+        "auto, twice that distance, which misses noise unless it is far larger than the updates.",
+    )
+    min_samples: int = Field(
+        5, ge=1, le=limits.CLIENTS, title="DBSCAN neighbors", description="For a cluster's core, itself included."
+    )
+
+    def vectors_per_client(self) -> int:
+        return self.window + 2
+
+    def warnings(self, rows: int) -> list[str]:
+        return [f"With fewer than {self.min_samples} clients a round, nobody is tested for noise."] * (
+            rows < self.min_samples
+        )
+
+    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
+        """Each row's weight. Also sets `unreliable` in each record."""
+        raise NotImplementedError
+
+    def apply(self, round: Round) -> None:
+        records = suspects.remember(round, self.window)
+        if round.number <= self.warmup:
+            round.evidence.verdicts = round.per_client(np.full(len(round), "normal", dtype=object), "normal")
+            round.explain(round.all_rows, "warming_up")
+            round.judge_no_client()
+            return
+        short = suspects.short_histories(records)
+        found = suspects.find(round, records, short, self.eps, self.min_samples)
+        suspects.confirm(records, found, self.confirm)
+        weights = self.weights(round, records, short, found)
+
+        verdicts = [(r["labels"] or ["unreliable" if r["unreliable"] else "normal"])[0] for r in records]
+        round.evidence.verdicts = round.per_client(np.array(verdicts, dtype=object), "normal")
+        round.note("streak", np.array([record["streak"] for record in records]))
+        round.explain(weights < 1, "unreliable")
+        cases = [suspects.labeled(records), found.flipped, found.noisy]
+        reasons: list[Any] = [np.char.add("confirmed_", verdicts), "against_majority", "far_from_cluster"]
+        round.weigh(weights, np.select(cases, reasons, "smaller_camp"))
+        round.count("trusted")
+
+
+def _lagging(round: Round, short: Updates, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Who, among these, lies below the widest gap in the cosines to their median; and those cosines."""
+    if not among.any():
+        return among, np.ones(len(among))
+    cosines = suspects.cosines_to_median(short, among)
+    round.note("cosine_to_trusted", np.where(among, cosines, np.nan))
+    return among & (cosines < suspects.gap(cosines[among], -np.inf)), cosines
+
+
+class MudHog(ByHistory):
+    """Follow each client's history and sort it by type: sign flipper, noise adder, targeted, unreliable or normal.
+
+    Its last two tests always split the clients, so some honest ones are left out even when nobody attacks. It follows
+    the paper where the authors' code does not: the short history moves on, and unreliable clients get half weight.
+    """
+
+    name = "mud_hog"
+    title = "MUD-HoG"
+    paper = "Gupta, Luo, Ngo and Das, ESORICS 2022"
+
+    unreliable_weight: float = Field(0.5, ge=0, le=1, title="Weight if unreliable", description="From 0 to 1.")
+
+    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
+        labeled = suspects.labeled(records)
+        for record, low in zip(records, _lagging(round, short, found.pool & ~labeled)[0], strict=True):
+            if low:
+                record["low_rounds"] += 1
+                record["unreliable"] |= record["low_rounds"] > self.confirm
+            elif record["low_rounds"]:
+                record["low_rounds"] -= 1
+            else:
+                record["unreliable"] = False
+        weights = np.where([record["unreliable"] for record in records], self.unreliable_weight, 1.0)
+        return weights * ~(labeled | found.noisy | found.targeted)
+
+
+class TypeFilter(Stage, ByHistory):
+    """FedMDD's first step: leave out suspected attackers by type, and weigh unreliable ones by how far they stray."""
+
+    name = "type_filter"
+    title = "Sort clients by type"
+    paper = FEDMDD_PAPER
+
+    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
+        accepted = ~(suspects.labeled(records) | found.flipped | found.noisy | found.targeted)
+        low, cosines = _lagging(round, short, accepted)
+        for record, is_low in zip(records, low.tolist(), strict=True):
+            record["unreliable"] = is_low
+        return np.where(low, 1 - np.tanh((1 - cosines) / 2), 1.0) * accepted
+
+
+class FedMdd(ByHistory):
+    """Sort clients by type as MUD-HoG does, turn down unreliable ones, and change only what enough clients agree on.
+
+    This is partly a reconstruction. Of the paper's equations 3 to 8 we have seen only the last; the others are
+    inferred from its prose and from MUD-HoG. Some honest clients are left out even when nobody attacks.
+    """
+
+    name = "fedmdd"
+    title = "FedMDD"
+    paper = FEDMDD_PAPER
+
+    theta: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead. Left out: 7 in 40 clients."
+    )
+
+    def stages(self) -> list[Defense]:
+        shared = {name: getattr(self, name) for name in ByHistory.model_fields}
+        return [TypeFilter(**shared), Mean(), SignVote(theta=self.theta, warmup=self.warmup)]

@@ -1,0 +1,90 @@
+"""Defenses that weigh a client by its past."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from fldash.defenses.base import Defense, Phase
+from fldash.defenses.round import Round
+from fldash.kernels import order
+from fldash.kernels.geometry import Updates, ratio
+
+
+class FoolsGold(Defense):
+    """Turn down clients whose updates, summed over all rounds, are too like another's: clones pursue one goal.
+
+    It counts on honest clients differing. So it harms honest clients with even data, and misses a lone attacker.
+    """
+
+    name = "foolsgold"
+    title = "FoolsGold"
+    paper = "Fung, Yoon and Beschastnikh, RAID 2020"
+    assumes = "Honest clients with different data, and attackers that act alike. Any number of them."
+    phase = Phase.COMBINE
+    needs_identities = True
+
+    kappa: float = Field(1.0, gt=0, le=1e6, title="Confidence (kappa)", description="Sharpens the weights.")
+    use_history: bool = Field(True, title="Use the history", description="Otherwise only this round is compared.")
+    combine: Literal["weighted_mean", "mean", "sum"] = Field(
+        "weighted_mean", title="Combine", description="Divide the weighted sum by the weights, the clients, or nothing."
+    )
+
+    def rows_needed(self) -> int:
+        return 2
+
+    def vectors_per_client(self) -> int:
+        return int(self.use_history)
+
+    def _weights(self, cosines: np.ndarray) -> np.ndarray:
+        closest = cosines.max(axis=1)
+        pardoned = cosines * np.where(closest[:, None] < closest, ratio(closest[:, None], closest), 1)
+        trust = np.clip(1 - pardoned.max(axis=1), 0, 1)
+        if trust.max() < 1e-12:
+            return np.zeros(len(trust))
+        trust = np.clip(trust / trust.max(), 1e-300, 0.99)
+        return np.clip(self.kappa * (np.log(trust / (1 - trust)) + 0.5), 0, 1)
+
+    def apply(self, round: Round) -> None:
+        histories, clients = round.updates, len(round)
+        if self.use_history:
+            pairs = zip(round.records(round.zeros), histories.matrix, strict=True)
+            histories = Updates(torch.stack([total.add_(row).nan_to_num_() for total, row in pairs]))
+        cosines = histories.cosines * (1 - np.eye(clients))
+        weights = self._weights(cosines)
+        round.score("closest_similarity", cosines.max(axis=1))
+        round.explain(weights < 1, "somewhat_alike")
+        round.weigh(weights, "too_alike")
+        round.count("trusted")
+        divisor = {"weighted_mean": round.weights.sum() or 1, "mean": clients, "sum": 1}[self.combine]
+        round.aggregate = round.weighted_sum(round.weights / divisor)
+
+
+class BetaReputation(Defense):
+    """Keep a fading count of each client's good and bad rounds, and weigh it by that record.
+
+    A round is good if the update does not point against the median and is at most three times the median size.
+    Clients that are left out are still scored, and can recover. This test of a round is our own.
+    """
+
+    name = "beta_reputation"
+    title = "Beta reputation"
+    paper = "After Jøsang and Ismail, Bled eConference 2002"
+    assumes = "An honest majority, and stable client identities."
+    needs_identities = True
+
+    decay: float = Field(0.9, ge=0, le=1, title="Decay", description="The share of the counts kept each round.")
+    threshold: float = Field(0.3, ge=0, le=1, title="Threshold", description="A lower reputation gets no weight.")
+
+    def apply(self, round: Round) -> None:
+        updates = round.updates
+        good = (updates.cosines_to(order.median(updates.matrix)) >= 0) & (round.norms <= 3 * np.median(round.norms))
+        records = round.records(lambda: {"good": 0.0, "bad": 0.0})
+        for record, is_good in zip(records, good.tolist(), strict=True):
+            record.update(good=record["good"] * self.decay + is_good, bad=record["bad"] * self.decay + (not is_good))
+        reputation = np.array([(record["good"] + 1) / (record["good"] + record["bad"] + 2) for record in records])
+        round.score("reputation", reputation, self.threshold)
+        reasons = np.where(good, "low_reputation", "bad_round")
+        round.weigh(reputation * (good & (reputation >= self.threshold)), reasons)
+        round.count("trusted")

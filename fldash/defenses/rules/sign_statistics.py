@@ -1,0 +1,82 @@
+"""Defenses that compare the updates' sizes and their shares of positive and negative numbers."""
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from fldash.defenses.base import Defense, Phase
+from fldash.defenses.round import Round
+from fldash.kernels.geometry import ratio, row_norms, tensor_like, to_numpy
+
+
+def _largest_mode(points: np.ndarray) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+    from sklearn.cluster import MeanShift
+
+    bandwidth = np.sort(cdist(points, points), axis=1)[:, max(1, len(points) // 2) - 1].mean()
+    if bandwidth == 0:
+        return np.ones(len(points), dtype=bool)
+    labels = MeanShift(bandwidth=bandwidth, cluster_all=False).fit_predict(points)
+    return labels == np.bincount(labels[labels >= 0], minlength=1).argmax()
+
+
+class SignGuard(Defense):
+    """Keep the updates of ordinary size whose mix of positive, zero and negative numbers is the most common one."""
+
+    name = "signguard"
+    title = "SignGuard"
+    paper = "Xu, Huang, Song and Lan, ICDCS 2022"
+    assumes = "Honest clients form the largest group by their signs."
+
+    lower: float = Field(0.1, ge=0, lt=1, title="Shortest", description="Times the median size.")
+    upper: float = Field(3.0, gt=1, le=1e6, title="Longest", description="Times the median size.")
+    fraction: float = Field(0.1, gt=0, le=1, title="Share looked at", description="One random run of the numbers.")
+
+    def apply(self, round: Round) -> None:
+        matrix, middle = round.updates.matrix, float(np.median(round.norms))
+        width = max(1, int(self.fraction * matrix.shape[1]))
+        signs = matrix.narrow(1, int(round.rng().integers(matrix.shape[1] - width + 1)), width).sign()
+        shares = np.stack([to_numpy((signs == sign).sum(1)) / width for sign in (1, 0, -1)], axis=1)
+        ordinary = (self.lower * middle < round.norms) & (round.norms < self.upper * middle)
+        common = _largest_mode(shares / (shares.max(axis=0) + 1e-8))
+        round.score("share_positive", shares[:, 0])
+        round.note("share_zero", shares[:, 1])
+        round.count("of_ordinary_size", int(ordinary.sum()))
+        kept = ordinary & common if (ordinary & common).any() else ordinary
+        round.leave_out(~kept, np.where(ordinary, "odd_signs", "odd_size"))
+        round.count("in_cluster")
+        round.clip_to(middle)
+
+
+def _deviations(values: np.ndarray) -> np.ndarray:
+    return ratio(np.abs(values - np.median(values)), np.full(len(values), values.std()))
+
+
+class Lasa(Defense):
+    """Drop each update's smallest numbers, then layer by layer average the clients of ordinary size and signs."""
+
+    name = "lasa"
+    title = "LASA"
+    paper = "Xu, Zhang and Hu, WACV 2025"
+    assumes = "An honest majority."
+    phase = Phase.COMBINE
+    needs_model = True
+
+    sparsity: float = Field(0.3, ge=0, lt=1, title="Share dropped", description="Of each update's numbers.")
+    lambda_norm: float = Field(1.0, gt=0, title="Size tolerance", description="In deviations from the median.")
+    lambda_sign: float = Field(1.0, gt=0, title="Sign tolerance", description="In deviations from the median.")
+
+    def apply(self, round: Round) -> None:
+        round.clip_to(float(np.median(round.norms)))
+        matrix = round.updates.matrix
+        smallest = matrix.abs().topk(int(self.sparsity * matrix.shape[1]), largest=False, sorted=False).indices
+        means, accepted = [], []
+        for tensor in round.model.network.split(matrix.scatter(1, smallest, 0.0)):
+            layer = tensor.flatten(1)
+            purity = (1 + ratio(to_numpy(layer.sign().sum(1)), to_numpy(layer.count_nonzero(1)))) / 2
+            ordinary = (_deviations(row_norms(layer)) < self.lambda_norm) & (_deviations(purity) < self.lambda_sign)
+            accepted.append(ordinary if ordinary.any() else ~ordinary)
+            means.append(tensor_like(accepted[-1] / accepted[-1].sum(), layer) @ layer)
+        round.aggregate, shares = torch.cat(means), np.mean(accepted, axis=0)
+        round.score("layers_accepted", shares)
+        round.report_shares(lambda: shares)

@@ -1,0 +1,126 @@
+"""Rules that count the signs in each coordinate."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fldash.core import limits
+from fldash.defenses.base import AssumesAttackers, Phase, Stage
+from fldash.defenses.round import Round
+from fldash.kernels.geometry import column_blocks, to_numpy
+
+
+def sign_sums(matrix: Tensor) -> Tensor:
+    return torch.cat([matrix[:, columns].sign().sum(0) for columns in column_blocks(matrix)])
+
+
+def agreement(matrix: Tensor, sums: Tensor) -> np.ndarray:
+    """For each row, the share of coordinates in which it is on the winning side of the vote."""
+    wins = sum((matrix[:, columns].sign() * sums[columns] > 0).sum(1) for columns in column_blocks(matrix))
+    return to_numpy(torch.as_tensor(wins)) / matrix.shape[1]
+
+
+def _vote(round: Round) -> Tensor:
+    matrix = round.updates.matrix
+    sums = sign_sums(matrix)
+    round.report_shares(lambda: agreement(matrix, sums))
+    return sums
+
+
+class SignSgd(AssumesAttackers):
+    """For each of the model's numbers, let the clients vote up or down, and take a fixed step the majority's way."""
+
+    name = "sign_sgd"
+    title = "Majority vote (signSGD)"
+    paper = "Bernstein et al., ICLR 2019"
+    assumes = "An honest majority that mostly agrees on the signs."
+    phase = Phase.COMBINE
+    needs_single_updates = False
+
+    step: float = Field(
+        0.001, gt=0, le=1e6, title="Step", description="When clients send gradients, use 1 and a small learning rate."
+    )
+
+    def apply(self, round: Round) -> None:
+        round.aggregate = self.step * _vote(round).sign()
+
+
+class SignPull(Stage):
+    """The server's half of RSA: every client pulls each number its own way, and all pull equally hard."""
+
+    name = "sign_pull"
+    title = "Equal pulls (RSA)"
+    paper = "Li et al., AAAI 2019"
+    phase = Phase.COMBINE
+    needs_single_updates = False
+
+    lam: float = Field(0.07, gt=0, le=1e6, title="Pull (lambda)", description="The strength of each client's pull.")
+    weight_decay: float = Field(0.01, ge=0, le=1e6, title="Weight decay", description="Pulls the model toward zero.")
+
+    def apply(self, round: Round) -> None:
+        round.aggregate = self.lam * _vote(round) - self.weight_decay * round.params
+
+
+class RobustLearningRate(AssumesAttackers):
+    """Average the updates, but go backward in each of the model's numbers on whose sign too few clients agree."""
+
+    name = "robust_lr"
+    title = "Robust learning rate"
+    paper = "Ozdayi, Kantarcioglu and Gel, AAAI 2021"
+    assumes = "Fewer attackers than theta, and honest clients that agree on what matters."
+    phase = Phase.FINISH
+    needs_single_updates = False
+
+    theta: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead in votes. Left out: f + 1."
+    )
+
+    def rows_needed(self) -> int:
+        return self.theta or super().rows_needed()
+
+    def fewest_rows(self) -> int:
+        return self.theta or 1
+
+    def setting_that_needs_rows(self) -> str:
+        return "theta" if self.theta else super().setting_that_needs_rows()
+
+    def apply(self, round: Round) -> None:
+        matrix = round.updates.matrix
+        sums = sign_sums(matrix)
+        round.mask(torch.where(sums.abs() >= (self.theta or self.attackers(round) + 1), 1, -1))
+        round.score("agreement", lambda: agreement(matrix, sums))
+        round.judge_no_client()
+
+
+class SignVote(Stage):
+    """Change only those of the model's numbers on whose sign enough of the remaining clients agree."""
+
+    name = "sign_vote"
+    title = "Sign vote"
+    phase = Phase.FINISH
+    needs_single_updates = False
+
+    theta: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead. Left out: 7 in 40 clients."
+    )
+    warmup: int = Field(0, ge=0, le=limits.ROUNDS, title="Warm-up rounds", description="Nothing is masked in these.")
+
+    def rows_needed(self) -> int:
+        return self.theta or 1
+
+    def fewest_rows(self) -> int:
+        return 1
+
+    def setting_that_needs_rows(self) -> str:
+        return "theta"
+
+    def apply(self, round: Round) -> None:
+        theta = 0 if round.number <= self.warmup else self.theta or _usual_theta(len(round.received))
+        if theta > len(round):
+            round.evidence.warnings.append(f"Only {len(round)} clients voted and theta is {theta}, so all was masked.")
+        round.mask((sign_sums(round.updates.matrix).abs() >= theta).long())
+
+
+def _usual_theta(clients: int) -> int:
+    return max(1, round(7 * clients / 40))

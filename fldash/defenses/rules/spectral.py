@@ -1,0 +1,101 @@
+"""Rules that look along the direction in which the updates spread most."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import eigh
+
+from fldash.defenses.base import AssumesAttackers
+from fldash.defenses.round import Round
+from fldash.kernels.geometry import Updates
+
+
+def spread_along_top_direction(gram: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """The top eigenvalue of the rows' weighted covariance, and each row's squared offset along its eigenvector."""
+    shares, scale = weights / weights.sum(), np.abs(gram).max() or 1.0
+    gram = gram / scale
+    to_mean = gram @ shares
+    centered = gram - to_mean - to_mean[:, None] + shares @ to_mean
+    roots, last = np.sqrt(shares), len(gram) - 1
+    values, vectors = eigh(centered * np.outer(roots, roots), subset_by_index=(last, last), driver="evx")
+    if not len(values) or values[0] <= 0:
+        return 0.0, np.zeros(len(gram))
+    return float(values[0] * scale), (centered @ (roots * vectors[:, 0])) ** 2 / values[0] * scale
+
+
+class SpectralFilter(AssumesAttackers):
+    """Find the direction in which the updates spread most and drop the one farthest out. Do so f times, then average.
+
+    The papers stop at a known bound on the honest variance. A server has no such bound, so this drops exactly f.
+    """
+
+    name = "spectral_filter"
+    title = "Spectral filter"
+    paper = "Diakonikolas et al., ICML 2017; Su and Xu, SIGMETRICS 2019"
+    assumes = "At most f attackers, fewer than half of all."
+
+    def apply(self, round: Round) -> None:
+        gram, left = round.updates.centered_gram, np.arange(len(round))
+        scores, turns = np.full(len(round), np.nan), np.full(len(round), np.nan)
+        for turn in range(1, self.attackers(round) + 1):
+            _, scores[left] = spread_along_top_direction(gram[np.ix_(left, left)], np.ones(len(left)))
+            # The last two rows, or twins, tie exactly but for rounding. The lower id stays.
+            worst = np.flatnonzero(scores[left] >= scores[left].max() * (1 - 1e-12))[-1]
+            turns[left[worst]], left = turn, np.delete(left, worst)
+        round.score("spread_score", scores)
+        round.note("removed_as_number", turns)
+        round.leave_out(~np.isnan(turns), "far_along_spread")
+        round.count("chosen")
+
+
+class DivideAndConquer(AssumesAttackers):
+    """On a random sample of the model's numbers, drop the updates farthest out along the direction of widest spread."""
+
+    name = "dnc"
+    title = "Divide and conquer (DnC)"
+    paper = "Shejwalkar and Houmansadr, NDSS 2021"
+    assumes = "At most f attackers, who push the same way."
+
+    c: float = Field(1.0, gt=0, le=1000, title="Factor (c)", description="c times f updates are dropped.")
+    iters: int = Field(1, ge=1, le=1000, title="Passes", description="An update must survive each.")
+    sub_dim: int = Field(10_000, ge=1, title="Numbers sampled", description="In each pass.")
+
+    def rows_for(self, f: int) -> int:
+        return math.ceil(self.c * f) + 1
+
+    def apply(self, round: Round) -> None:
+        matrix, rng, everyone = round.updates.matrix, round.rng(), np.arange(len(round))
+        keep, always = len(round) - math.ceil(self.c * self.attackers(round)), round.all_rows
+        for _ in range(self.iters):
+            columns = np.sort(rng.choice(matrix.shape[1], min(matrix.shape[1], self.sub_dim), replace=False))
+            _, scores = spread_along_top_direction(Updates(matrix[:, columns]).centered_gram, np.ones(len(round)))
+            kept = np.isin(everyone, np.argsort(scores, kind="stable")[:keep])
+            always &= kept
+        round.score("spread_score", scores, float(scores[kept].max()))
+        round.leave_out(~(always if always.any() else kept), "far_along_spread")
+        round.count("chosen")
+
+
+class CovarianceFilter(AssumesAttackers):
+    """Again and again turn down the updates that lie far out where they spread most, and keep the tightest weighing."""
+
+    name = "caf"
+    title = "Covariance filter (CAF)"
+    paper = "Allouah, Guerraoui and Stephan, ICML 2025"
+    assumes = "At most f attackers, fewer than half of all."
+
+    def apply(self, round: Round) -> None:
+        gram, floor = round.updates.centered_gram, len(round) - 2 * self.attackers(round)
+        weights, best, tightest = np.ones(len(round)), np.ones(len(round)), np.inf
+        while weights.sum() > floor:
+            left = np.flatnonzero(weights)
+            spread, scores = spread_along_top_direction(gram[np.ix_(left, left)], weights[left])
+            if spread < tightest:
+                best, tightest = weights.copy(), spread
+            if not scores.any():
+                break
+            weights[left] *= 1 - scores / scores.max()
+        round.explain(best < 0.5 * np.median(best), "far_from_center")
+        round.weigh(best, "far_along_spread")
+        round.count("trusted")

@@ -1,0 +1,135 @@
+"""The three tests by which MUD-HoG and FedMDD tell attackers apart, and the ledger that confirms them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fldash.defenses.round import Round
+from fldash.kernels import order
+from fldash.kernels.geometry import Updates
+
+TYPES = ("sign_flip", "noise", "targeted")
+RADIUS_FACTORS = {"auto": 2.0, "snug": 1.25}
+Record = dict[str, Any]
+
+
+def gap(values: np.ndarray, otherwise: float) -> float:
+    """The middle of the widest interval between sorted neighbors."""
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return otherwise
+    widest = np.diff(distinct).argmax()
+    return float(distinct[widest] + distinct[widest + 1]) / 2
+
+
+def cosines_to_median(histories: Updates, among: np.ndarray) -> np.ndarray:
+    return histories.cosines_to(order.median(histories.matrix if among.all() else histories.matrix[among]))
+
+
+def two_means(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whether each point is in the second of two clusters. None is, if all are the same."""
+    from sklearn.cluster import KMeans
+
+    if (points == points[0]).all():
+        return np.zeros(len(points), dtype=bool)
+    points = points - points[0]
+    return KMeans(2, n_init=10, random_state=rng.integers(2**31)).fit_predict(points / np.abs(points).max()) == 1
+
+
+def remember(round: Round, window: int) -> list[Record]:
+    """Add this round's updates to their clients' records."""
+    fresh = {"streak": 0, "low_rounds": 0, "unreliable": False}
+    records = round.records(lambda: fresh | {"recent": [], "total": round.zeros(), "labels": []})
+    for record, row in zip(records, round.updates.matrix, strict=True):
+        record["recent"] = [*record["recent"], row.clone()][-window:]
+        record["total"].add_(row).nan_to_num_()
+    return records
+
+
+def short_histories(records: list[Record]) -> Updates:
+    means = records[0]["total"].new_zeros(len(records), len(records[0]["total"]))
+    for mean, record in zip(means, records, strict=True):
+        for row in record["recent"]:
+            mean.add_(row, alpha=1 / len(record["recent"]))
+    return Updates(means.nan_to_num_())
+
+
+def labeled(records: list[Record], *types: str) -> np.ndarray:
+    return np.array([any(label in record["labels"] for label in types or TYPES) for record in records])
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """This round's findings, one entry for each row."""
+
+    flipped: np.ndarray
+    noisy: np.ndarray
+    targeted: np.ndarray
+    pool: np.ndarray
+    """Those not taken for sign flippers, on whom the later tests are made."""
+
+
+def find(round: Round, records: list[Record], short: Updates, eps: float | str, min_samples: int) -> Suspects:
+    unlabeled = ~labeled(records)
+    cosines = cosines_to_median(short, unlabeled if unlabeled.any() else ~unlabeled)
+    round.score("cosine_to_median", cosines, 0.0)
+    pool = (cosines >= 0) & ~labeled(records, "sign_flip")
+    noisy = _noisy(round, short, np.flatnonzero(pool), eps, min_samples)
+    targeted = _smaller_camp(round, records, np.flatnonzero(pool & ~noisy & ~labeled(records, "noise")))
+    return Suspects(cosines < 0, noisy, targeted, pool)
+
+
+def radius(distances: np.ndarray, eps: float | str, min_samples: int) -> float:
+    if not isinstance(eps, str):
+        return eps
+    return RADIUS_FACTORS[eps] * float(np.median(np.sort(distances, axis=1)[:, min_samples - 1]))
+
+
+def _noisy(round: Round, short: Updates, pool: np.ndarray, eps: float | str, min_samples: int) -> np.ndarray:
+    from sklearn.cluster import DBSCAN
+
+    noisy, labels = np.zeros(len(short), dtype=bool), np.full(len(pool), -1)
+    if len(pool) >= min_samples:
+        distances = np.sqrt(short.squared_distances[np.ix_(pool, pool)])
+        round.evidence.facts["eps"] = eps = radius(distances, eps, min_samples)
+        labels = DBSCAN(max(eps, 1e-300), min_samples=min_samples, metric="precomputed").fit_predict(distances)
+    if (labels < 0).all():
+        round.evidence.warnings.append("DBSCAN found no cluster, so nobody was tested for noise.")
+        return noisy
+    inside = labels == np.bincount(labels[labels >= 0]).argmax()
+    noted = np.full((2, len(short)), np.nan)
+    noted[0, pool] = labels
+    if not inside.all():
+        outside = pool[~inside]
+        noted[1, outside] = away = Updates(short.matrix[outside]).distances_to(order.median(short.matrix[pool[inside]]))
+        noisy[outside] = (labels[~inside] < 0) & (away > gap(away, 0.0))
+    round.note("dbscan_label", noted[0])
+    round.note("distance_to_cluster", noted[1])
+    return noisy
+
+
+def _smaller_camp(round: Round, records: list[Record], rows: np.ndarray) -> np.ndarray:
+    smaller = np.zeros(len(records), dtype=bool)
+    if len(rows) >= 3:
+        second = two_means(Updates(torch.stack([records[row]["total"] for row in rows])).coordinates, round.rng())
+        if 2 * second.sum() != len(rows):
+            smaller[rows] = second if 2 * second.sum() < len(rows) else ~second
+    return smaller
+
+
+def confirm(records: list[Record], suspects: Suspects, rounds: int) -> None:
+    """Label those found often enough in a row. Release takes two clean rounds."""
+    for record, *found in zip(records, suspects.flipped, suspects.noisy, suspects.targeted, strict=True):
+        if any(found):
+            record["streak"] += 1
+            needed = (rounds, rounds, 2 * rounds)
+            earned = [
+                label for label, hit, n in zip(TYPES, found, needed, strict=True) if hit and record["streak"] >= n
+            ]
+            record["labels"] = sorted({*record["labels"], *earned}, key=TYPES.index)
+        elif record["streak"]:
+            record["streak"] = 0
+        else:
+            record["labels"] = []

@@ -1,0 +1,1 @@
+"""From an experiment to its rounds. Nothing here writes a file or knows the database."""

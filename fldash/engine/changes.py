@@ -1,0 +1,44 @@
+"""Replacing an experiment's settings by dotted key, such as `attacks.0.clients`."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from fldash.core.errors import InputError, Problem
+from fldash.core.method import Method
+from fldash.data import DataSource
+
+
+def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    values = deepcopy(values)
+    # Names first: swapping a method drops settings, and must not drop those given with it.
+    for key, value in sorted(changes.items(), key=lambda change: not change[0].endswith(".name")):
+        *path, last = key.split(".")
+        table: Any = values
+        for part in path:
+            place = _place(table, part, key)
+            if isinstance(table, dict) and isinstance(table.setdefault(part, [] if part == "attacks" else {}), str):
+                table[part] = {"name": table[part]}
+            table = table[place]
+        if path and last == "name" and isinstance(table, dict):
+            _drop_settings_that_no_longer_apply(table, str(value))
+        table[_place(table, last, key)] = deepcopy(value)
+    return values
+
+
+def _place(table: Any, part: str, key: str) -> Any:
+    if isinstance(table, dict):
+        return part
+    if not isinstance(table, list):
+        raise InputError(Problem(key, f"There is no '{part}' here: what comes before it is a single value."))
+    if not part.isdecimal() or len(part) > 9 or int(part) >= len(table):
+        raise InputError(Problem(key, f"There is no entry '{part}': this list has {len(table)}, counted from 0."))
+    return int(part)
+
+
+def _drop_settings_that_no_longer_apply(table: dict[str, Any], new_name: str) -> None:
+    methods = Method.registered() | DataSource.registered()
+    old, new = methods.get(str(table.get("name"))), methods.get(new_name)
+    if old and new:
+        for key in old.model_fields.keys() - new.model_fields.keys():
+            table.pop(key, None)

@@ -1,0 +1,99 @@
+"""How long a run will take on one core, from timing a small piece of each part of a round on this machine."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from fldash.core.rng import stream
+from fldash.defenses import Defender, ServerContext
+from fldash.engine.plan import Plan
+from fldash.kernels import update_map
+from fldash.models import Batch, Weights
+from fldash.models.dense import DenseNetwork
+
+MOST_ROWS = 100
+WIDTH = 4096
+WARM_UP_CALLS = 4
+ROUND_OVERHEAD = 0.0005
+RECORD_OVERHEAD = 0.006
+"""HDBSCAN's set-up and one transaction."""
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """Processor time of the second of two calls, so that neither a cold cache nor a busy machine counts."""
+    work()
+    started = time.thread_time()
+    work()
+    return time.thread_time() - started
+
+
+def run_seconds(plan: Plan) -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.no_grad(), threadpool_limits(1):
+            return _run_seconds(plan)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _run_seconds(plan: Plan) -> float:
+    experiment, data = plan.experiment, plan.data
+    weights = plan.network.initial(stream(0, "estimate"))
+    x = data.inputs(data.test_x[: 256 if isinstance(plan.network, DenseNetwork) else 32])
+    per_test_sample = _seconds(lambda: plan.network.logits(weights, x)) / len(x)
+    targeted = sum(attack.true_type() == "targeted" for attack in experiment.attacks)
+    tried_out = plan.requirements.validation_samples * experiment.per_round
+    defense, evidence = _server_seconds(plan)
+    each_round = ROUND_OVERHEAD + _training_seconds(plan, weights) + defense + tried_out * per_test_sample
+    each_record = RECORD_OVERHEAD + evidence + per_test_sample * len(data.test_y) * (1 + targeted)
+    return experiment.rounds * (each_round + each_record / experiment.record_every)
+
+
+def _training_seconds(plan: Plan, weights: Weights) -> float:
+    experiment, network, training = plan.experiment, plan.network, plan.experiment.training
+    sizes = [len(shard) for shard in plan.population.shards]
+    width = min(training.batch_rows(max(sizes)), 64)
+    clients = min(network.cohort_size(width, torch.device("cpu")), experiment.per_round)
+    rows = np.arange(clients * width).reshape(clients, width) % len(plan.data.train_y)
+    y = torch.as_tensor(plan.data.train_y[rows])
+    batch = Batch(plan.data.inputs(plan.data.train_x[rows]), y, torch.full(y.shape, 1 / width))
+    if training.sends_gradients:
+        step = _seconds(lambda: network.gradients(weights.params, batch, 0)) * 2
+    else:
+        cohort = network.cohort(weights, clients, 0)
+        step = _seconds(lambda: cohort.descend(batch, 1e-3, 0)) * (2 if getattr(training, "momentum", 0) else 1.3)
+    samples = np.mean([training.samples_per_round(size) for size in sizes]) * experiment.per_round
+    return float(step * samples / (clients * width))
+
+
+def _server_seconds(plan: Plan) -> tuple[float, float]:
+    """The defense and the evidence, each timed at two widths and extended to the model's."""
+    size, clients = plan.network.size, plan.experiment.per_round
+    rows = min(clients, MOST_ROWS)
+    narrow, wide = (np.array(_probe_server(plan, rows, min(size, width))) for width in (WIDTH // 8, WIDTH))
+    total = wide + np.maximum(wide - narrow, 0) * max(size - WIDTH, 0) / (WIDTH - WIDTH // 8)
+    defense, evidence = total * (clients / rows) ** 1.3
+    return float(defense), float(evidence)
+
+
+def _probe_server(plan: Plan, rows: int, width: int) -> tuple[float, float]:
+    generator = torch.Generator().manual_seed(0)
+    updates = torch.randn(rows, width, generator=generator) + torch.randn(width, generator=generator)
+    samples = len(plan.population.server_rows)
+    context = ServerContext(DenseNetwork([width - 1, 1]), torch.zeros(samples, width - 1), torch.zeros(samples))
+    defend = Defender(plan.experiment.rule, context=context, sampling=(rows, rows))
+    if plan.requirements.needs_identities:
+        for _ in range(WARM_UP_CALLS):
+            defend(updates, root_update=updates[0])
+    verdicts = []
+    defense = _seconds(lambda: verdicts.append(defend(updates, root_update=updates[0])))
+
+    def gather_evidence() -> object:
+        verdict = verdicts.pop()
+        return verdict.weights, verdict.scores, update_map.place(verdict.directions[1], list(range(rows)), {})
+
+    return defense, _seconds(gather_evidence)

@@ -1,0 +1,159 @@
+"""The validated description of a run, and the TOML file that holds one."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from fldash.attacks import Attack
+from fldash.core import limits, plugins
+from fldash.core.errors import InputError, Problem, refuse, unknown
+from fldash.core.method import Method, Settings
+from fldash.core.toml_files import read_file, write_toml
+from fldash.data import DataSource
+from fldash.data.sources.images import FashionMini
+from fldash.defenses import Defense
+from fldash.defenses.base import steps_of
+from fldash.defenses.requirements import round_problems
+from fldash.defenses.rules.averages import FedAvg
+from fldash.engine.changes import with_changes
+from fldash.models import Model
+from fldash.models.dense import Mlp
+from fldash.presets import preset_path
+from fldash.training import Training
+from fldash.training.local_sgd import LocalSgd
+
+
+class Experiment(Settings):
+    """Everything that decides a run's result. What also depends on the data or the machine is checked at launch."""
+
+    name: str = Field("Experiment", min_length=1, max_length=limits.NAME_LENGTH, title="Name")
+    notes: str = Field("", max_length=limits.NOTES_LENGTH, title="Notes")
+    seed: int = Field(0, ge=0, le=2**63 - 1, title="Seed", description="The same seed gives the same run.")
+    rounds: int = Field(30, ge=1, le=limits.ROUNDS, title="Rounds", description="How often the clients send updates.")
+    record_every: int = Field(
+        1,
+        ge=1,
+        le=limits.ROUNDS,
+        title="Record every",
+        description="Test and store only every nth round, and the last.",
+    )
+    clients: int = Field(20, ge=1, le=limits.CLIENTS, title="Clients", description="In all, the attackers included.")
+    participation: float = Field(
+        1.0, gt=0, le=1, title="Participation", description="The share of clients drawn for each round, from 0 to 1."
+    )
+    server_lr: float = Field(
+        1.0, gt=0, le=1e6, title="Server learning rate", description="Scales the aggregate before it is applied."
+    )
+    attack_free: bool = Field(
+        False, title="Attackers stay silent", description="They send nothing, but their triggers are still tested."
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", title="Device", description="Automatic takes an NVIDIA GPU if there is one."
+    )
+    data: SerializeAsAny[DataSource] = Field(default_factory=FashionMini)
+    model: SerializeAsAny[Model] = Field(default_factory=Mlp)
+    training: SerializeAsAny[Training] = Field(default_factory=LocalSgd)
+    defense: SerializeAsAny[Defense] = Field(default_factory=FedAvg)
+    attacks: list[SerializeAsAny[Attack]] = Field([], max_length=limits.ATTACKS)
+
+    @property
+    def per_round(self) -> int:
+        """How many clients are drawn each round."""
+        return max(1, int(self.participation * self.clients + 0.5))
+
+    @property
+    def rule(self) -> Defense:
+        """What the server runs: the defense, unless the training scheme brings its own."""
+        return self.training.rule() or self.defense
+
+    @property
+    def attackers(self) -> int:
+        return sum(attack.clients for attack in self.attacks if attack.role == "attacker")
+
+    @property
+    def named_attackers(self) -> list[list[int]]:
+        """For each attack, the clients that it names."""
+        names = [name.casefold() for name in self.data.named_clients]
+        return [[names.index(site.strip().casefold()) for site in attack.sites or ()] for attack in self.attacks]
+
+    def _site_problems(self) -> Iterator[Problem]:
+        names, taken = self.data.named_clients, set[str]()
+        if self.data.partition.by_site and not names:
+            yield Problem("data.partition", f"{self.data.title} has no sites. Choose another split.")
+        elif names and self.clients != len(names):
+            way_out = f"Set this to {len(names)}, leave it out, or choose another split."
+            yield Problem("clients", f"Each of the {len(names)} sites of {self.data.title} is one client. {way_out}")
+        for number, attack in enumerate(self.attacks):
+            for site in attack.sites or ():
+                field, key = f"attacks.{number}.sites", site.strip().casefold()
+                if not names:
+                    yield Problem(field, "Sites can be named only under the split by site. Give clients instead.")
+                elif key not in map(str.casefold, names):
+                    yield unknown(field, "site", site, names)
+                elif key in taken:
+                    yield Problem(field, f"The site '{site}' is named twice. It can take part in one attack.")
+                taken.add(key)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.data.named_clients and "clients" not in self.model_fields_set:
+            object.__setattr__(self, "clients", len(self.data.named_clients))
+        refuse(self._site_problems())
+        found = [problem.under("defense") for problem in round_problems(self.defense, self.per_round)]
+        if self.training.rule() and self.defense.is_defense:
+            found.append(Problem("defense", f"{self.training.title} is its own defense. Leave this at fedavg."))
+        taken = sum(attack.clients for attack in self.attacks)
+        if taken > self.clients:
+            message = (
+                f"The attacks take {taken} clients, and there are only {self.clients}. Lower this, or raise clients."
+            )
+            found.append(Problem(f"attacks.{len(self.attacks) - 1}.clients", message))
+        if self.per_round > limits.CLIENTS_PER_ROUND:
+            message = f"At most {limits.CLIENTS_PER_ROUND:,} clients can take part in a round, not {self.per_round:,}."
+            found.append(Problem("participation", f"{message} Lower this, or clients."))
+        if self.rounds // self.record_every * self.per_round > limits.STORED_CLIENT_ROUNDS:
+            message = f"A run stores at most {limits.STORED_CLIENT_ROUNDS:,} rows, one for each client and round."
+            found.append(Problem("record_every", f"{message} Raise this, or lower rounds."))
+        refuse(found)
+        return self
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], changes: Mapping[str, Any] | None = None) -> Self:
+        """Read an experiment file. `changes` replace settings by dotted key, such as `attacks.0.clients`."""
+        return cls.parse(with_changes(read_file(path), changes or {}))
+
+    @classmethod
+    def parse(cls, values: Any) -> Self:
+        if isinstance(values, Mapping) and "sweep" in values:
+            raise InputError(
+                Problem("sweep", "This file is a sweep. Run it with `fldash sweep`, or on the Arena page.")
+            )
+        broken = plugins.problems()
+        try:
+            return super().parse(values)
+        except InputError as error:
+            raise InputError(*error.problems, *(broken if error.has_unknown_name else [])) from None
+
+    @classmethod
+    def preset(cls, name: str, changes: Mapping[str, Any] | None = None) -> Self:
+        """One of the experiments that come with fldash."""
+        return cls.load(preset_path(name), changes)
+
+    def to_toml(self) -> str:
+        return write_toml(self.to_dict())
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with settings replaced by dotted key."""
+        values = self.to_dict()
+        if "data.name" in changes and self.data.standardize == type(self.data).model_fields["standardize"].default:
+            del values["data"]["standardize"]  # the default that suits pictures would keep a table from training
+        return self.parse(with_changes(values, changes))
+
+
+def methods_in(settings: Settings) -> list[Method]:
+    """Every method that these settings name, however deep, and the steps of a recipe."""
+    values = [one for _, value in settings for one in (value if isinstance(value, list) else [value])]
+    inner = [found for one in values if isinstance(one, Method) for found in (one, *methods_in(one))]
+    return inner + list[Method](steps_of(settings) if isinstance(settings, Defense) else [])

@@ -1,0 +1,179 @@
+"""The clients' side of a round: who takes part, what they train on, and what reaches the server."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash.attacks import Member, Rows, Turn
+from fldash.core.rng import stream
+from fldash.engine.plan import Plan
+from fldash.kernels.geometry import clip_factors, row_norms, tensor_like
+from fldash.models import Weights
+from fldash.training import Job, Work
+
+
+@dataclass
+class Arrivals:
+    """What reaches the server in one round, in order of client number."""
+
+    rows: Tensor
+    buffers: Tensor | None
+    clients: np.ndarray
+    attacking: np.ndarray
+    """The ground truth: never passed to a defense."""
+    root_update: Tensor | None
+
+
+class Federation:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.experiment = plan, plan.experiment
+        data, population = plan.data, plan.population
+        self.attack_of = population.attack_of
+        self.sizes = np.array([len(shard) for shard in population.shards])
+        self._is_attacker = np.array([attack.role == "attacker" for attack in self.experiment.attacks] + [False])
+        self._clean = [Job(client, rows, data.train_y[rows]) for client, rows in enumerate(population.shards)]
+        self._poisoned: dict[int, Job] = {}
+        raw = self._poison()
+        self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
+        self._needs_last_update = any(job.steering and job.steering.frozen_share for job in self._poisoned.values())
+        self._client_bound = plan.requirements.client_bound
+        # The server trains as one more client, so that its update is made exactly as theirs are.
+        root = population.server_rows[: plan.requirements.root_samples]
+        self._root = [Job(self.experiment.clients, root, data.train_y[root])] if len(root) else []
+
+    def _poison(self) -> list[np.ndarray]:
+        """Prepare each attacker's job. Returns the raw samples that jobs index: the training set, then altered ones."""
+        data, population = self.plan.data, self.plan.population
+        raw, next_row = [data.train_x], len(data.train_x)
+        for attack, clients, spare in zip(
+            self.experiment.attacks, population.members, population.spare_rows, strict=True
+        ):
+            steering = attack.steering(Job(-1, spare, data.train_y[spare]), data)
+            for rank, client in enumerate(clients.tolist()):
+                _, rows, labels, *_ = self._clean[client]
+                rng = stream(self.experiment.seed, "poison", client=int(clients[attack.data_owner(rank)]))
+                clean = data.train_x[rows]
+                x, labels = attack.poison(clean, labels, Member(rank, data, rng))
+                altered = rows[:0] if x is clean else np.flatnonzero((x != clean).reshape(len(x), -1).any(1))
+                if len(altered):
+                    rows = rows.copy()
+                    rows[altered] = next_row + np.arange(len(altered))
+                    raw.append(x[altered])
+                    next_row += len(altered)
+                self._poisoned[client] = Job(client, rows, labels, steering=steering)
+        return raw
+
+    def _work(self, weights: Weights, jobs: list[Job], round: int, state: dict[str, Any]) -> Work:
+        experiment, memory = self.experiment, state.setdefault("training", {})
+        return Work(
+            network=self.plan.network,
+            weights=weights,
+            l2=experiment.model.l2,
+            inputs=self.inputs,
+            jobs=jobs + self._root,
+            identities=experiment.clients + 1,
+            seed=experiment.seed,
+            round=round,
+            memory=memory,
+            last_update=self._last_update(weights, state),
+        )
+
+    def _last_update(self, weights: Weights, state: dict[str, Any]) -> Tensor | None:
+        if not self._needs_last_update:
+            return None
+        before, state["last_params"] = state.get("last_params", weights.params), weights.params
+        return None if torch.equal(before, weights.params) else weights.params - before
+
+    def start(self, weights: Weights, state: dict[str, Any]) -> None:
+        self.experiment.training.start(self._work(weights, self._clean, 0, state))
+
+    def honest_counts(self) -> np.ndarray:
+        """For each training row, how many clients that never attack hold it."""
+        counts = np.zeros(len(self.plan.data.train_y))
+        for client in np.flatnonzero(~self._is_attacker[self.attack_of]):
+            counts[self._clean[client].rows] += 1
+        return counts
+
+    def participants(self, round: int) -> np.ndarray:
+        experiment = self.experiment
+        clients = np.arange(experiment.clients)
+        if experiment.per_round < experiment.clients:
+            drawn = stream(experiment.seed, "participants", round).choice(clients, experiment.per_round, replace=False)
+            clients = np.sort(drawn)
+        return clients[~self._is_attacker[self.attack_of[clients]]] if experiment.attack_free else clients
+
+    def _job(self, client: int, number: int, round: int) -> Job:
+        if number < 0:
+            return self._clean[client]
+        job, rng = self._poisoned[client], partial(stream, self.experiment.seed, "usable", round, client)
+        usable = self.experiment.attacks[number].usable(len(job.rows), rng)
+        return job if usable is None else job._replace(usable=usable)
+
+    def play(
+        self, weights: Weights, round: int, state: dict[str, Any], foresee: Callable[[Arrivals], Tensor]
+    ) -> Arrivals:
+        """`foresee` tells an attacker what the server would make of some arrivals."""
+        experiment, clients = self.experiment, self.participants(round)
+        active = np.array([attack.is_active(round) for attack in experiment.attacks] + [False])
+        doing = np.where(active[self.attack_of[clients]], self.attack_of[clients], -1)  # each one's attack right now
+        attacking = self._is_attacker[doing]
+        if not len(clients):
+            stand_in = torch.zeros_like(weights.params)
+            return Arrivals(stand_in[None][:0], None, clients, attacking, stand_in)
+        jobs = [
+            self._job(client, number, round) for client, number in zip(clients.tolist(), doing.tolist(), strict=True)
+        ]
+        sent = experiment.training.send(self._work(weights, jobs, round, state))
+        rows, present = sent.rows[: len(clients)], np.ones(len(clients), dtype=bool)
+        if self._client_bound:
+            factors = np.where(attacking, 1, clip_factors(row_norms(rows), self._client_bound))
+            rows *= tensor_like(factors[:, None], rows)
+
+        root_update = None
+        if self._root:
+            root_update = sent.rows[-1] if np.isfinite(row_norms(sent.rows[-1:])[0]) else torch.zeros_like(rows[0])
+
+        def arrivals(messages: Tensor) -> Arrivals:
+            keep: Any = slice(len(clients)) if present.all() else np.flatnonzero(present)
+            buffers = sent.buffers[keep] if self.plan.network.has_buffers and sent.buffers is not None else None
+            return Arrivals(messages[keep], buffers, clients[keep], attacking[keep], root_update)
+
+        def rehearse(slots: np.ndarray, forged: Tensor) -> Tensor:
+            messages = rows.clone()
+            messages[slots] = forged
+            return foresee(arrivals(messages))
+
+        # Faults come first, so that attackers see the honest rows that will really arrive.
+        for number in sorted(set(doing.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
+            slots = np.flatnonzero(doing == number)
+            honest = np.flatnonzero(present & ~attacking)
+            turn = Turn(
+                round=round,
+                seed=experiment.seed,
+                clients=clients[slots].tolist(),
+                params=weights.params,
+                direction=1 if experiment.training.step(round) > 0 else -1,
+                network=self.plan.network,
+                honest=Rows(rows, honest if len(honest) else slots),
+                attackers=int(attacking.sum()),
+                weight_share=experiment.server_lr * self._weight_share(clients, slots, present),
+                memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
+                rehearse=partial(rehearse, slots),
+                absent=np.zeros(len(slots), dtype=bool),
+            )
+            index = torch.as_tensor(slots, device=rows.device)
+            own = rows.index_select(0, index)
+            rows.index_copy_(0, index, experiment.attacks[number].forge(own, turn).expand_as(own))
+            present[slots] = ~turn.absent
+
+        return arrivals(rows)
+
+    def _weight_share(self, clients: np.ndarray, slots: np.ndarray, present: np.ndarray) -> float:
+        by_samples = getattr(self.experiment.defense, "weighting", "samples") == "samples"
+        weights = self.sizes[clients] if by_samples else np.ones(len(clients))
+        return float(weights[slots].sum() / weights[present].sum())

@@ -1,0 +1,115 @@
+"""How good the model is and how right the defense was: the only place where verdicts meet the truth.
+
+A value with an empty denominator is None, never 0.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fldash.attacks import Probe
+from fldash.data import Dataset
+from fldash.defenses import Verdict
+from fldash.models import Network, Weights
+
+
+def rate(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def _auc(is_member: np.ndarray, chances: np.ndarray) -> float:
+    """The chance that a member is ranked above a non-member, with ties counting half."""
+    members, others = chances[is_member], np.sort(chances[~is_member])
+    below = np.searchsorted(others, members, "left") + np.searchsorted(others, members, "right")
+    return float(below.mean() / (2 * len(others)))
+
+
+def table_scores(y: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
+    """Balanced accuracy and AUC are means over the classes that occur, each against the rest."""
+    counts, right = np.bincount(y, minlength=chances.shape[1]), chances.argmax(1) == y
+    recall = list(map(rate, np.bincount(y, right, len(counts)), counts))
+    present = np.flatnonzero(counts)
+    areas = [_auc(y == label, chances[:, label]) for label in present] if len(present) > 1 else []
+    return {
+        "rows": len(y),
+        "accuracy": rate(right.sum(), len(y)),
+        "balanced_accuracy": rate(sum(filter(None, recall)), len(present)),
+        "auc": rate(sum(areas), len(areas)),
+        "recall": recall,
+    }
+
+
+@dataclass(frozen=True)
+class Scores:
+    accuracy: float | None
+    loss: float
+    confusion: np.ndarray
+    """[true class, predicted class] counts."""
+    attack_success: float | None
+    success_by_attack: dict[int, float | None]
+    balanced_accuracy: float | None
+    auc: float | None
+    sites: list[dict[str, Any]] | None
+    """`table_scores` on each site's test rows."""
+
+
+class Evaluator:
+    """Tests a model on the clean test set and on each targeted attack's probe."""
+
+    def __init__(self, network: Network, data: Dataset, probes: list[Probe | None], device: torch.device) -> None:
+        self.network, self.classes, self.data = network, data.classes, data
+        self.site_rows = data.sites and [np.flatnonzero(data.sites.test == at) for at in range(len(data.sites.names))]
+        self.x, self.y = data.inputs(data.test_x).to(device), torch.as_tensor(data.test_y, device=device)
+        self.probes = {
+            number: (data.inputs(probe.x).to(device), torch.as_tensor(probe.wanted, device=device))
+            for number, probe in enumerate(probes)
+            if probe
+        }
+        self.headline = [number for number, probe in enumerate(probes) if probe and probe.is_trigger] or [*self.probes]
+
+    def _success(self, weights: Weights, x: Tensor, wanted: Tensor) -> float | None:
+        return rate(int((self.network.logits(weights, x).argmax(1) == wanted).sum()), len(x)) if len(x) else None
+
+    def evaluate(self, weights: Weights) -> Scores:
+        logits = self.network.logits(weights, self.x)
+        cells = torch.bincount(self.y * self.classes + logits.argmax(1), minlength=self.classes**2)
+        confusion = cells.view(self.classes, self.classes).cpu().numpy()
+        success = {number: self._success(weights, *probe) for number, probe in self.probes.items()}
+        headline = max((value for number in self.headline if (value := success[number]) is not None), default=None)
+        loss = float(functional.cross_entropy(logits.double(), self.y))
+        whole, sites, y = {}, None, self.data.test_y
+        if self.site_rows or not self.data.is_image:
+            chances = logits.double().log_softmax(1).cpu().numpy()
+            whole = {} if self.data.is_image else table_scores(y, chances)
+            sites = [table_scores(y[rows], chances[rows]) for rows in self.site_rows] if self.site_rows else None
+        accuracy = rate(confusion.trace(), len(y))
+        return Scores(
+            accuracy, loss, confusion, headline, success, whole.get("balanced_accuracy"), whole.get("auc"), sites
+        )
+
+
+def detection(verdict: Verdict, attacking: np.ndarray, totals: dict[str, Any]) -> dict[str, float | None]:
+    """This round's rates, and those pooled over all rounds so far, whose counts `totals` keeps."""
+    left_out = np.ones(len(attacking), dtype=bool)
+    left_out[verdict.selected] = False
+    rates: dict[str, float | None] = {}
+    for name, group in (("tpr", attacking), ("fpr", ~attacking)):
+        flagged, seen = (int(left_out[group].sum()), int(group.sum())) if verdict.judges_clients else (0, 0)
+        flagged_before, seen_before = totals.get(name, (0, 0))
+        totals[name] = [flagged_before + flagged, seen_before + seen]
+        rates[name], rates[f"pooled_{name}"] = rate(flagged, seen), rate(*totals[name])
+    return rates
+
+
+def attacker_weight(verdict: Verdict, attacking: np.ndarray) -> float | None:
+    """The attackers' share of the total weight."""
+    return rate(verdict.weights[attacking].sum(), verdict.weights.sum()) if attacking.any() else None
+
+
+def variance(messages: Tensor) -> float | None:
+    """The mean squared distance of the messages from their mean."""
+    return float(messages.double().var(0, correction=0).sum()) if len(messages) else None

@@ -1,0 +1,110 @@
+"""The checks that need the data or this machine, made before anything is launched."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem, refuse
+from fldash.data import Dataset
+from fldash.defenses.requirements import Requirements, requirements, round_warnings
+from fldash.engine.experiment import Experiment
+from fldash.engine.population import Population, populate
+from fldash.models import Network
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+PROCESS_BYTES = 450e6
+"""A worker with its libraries loaded."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An experiment that is known to work here, with what was built to find that out."""
+
+    experiment: Experiment
+    requirements: Requirements
+    data: Dataset
+    network: Network
+    population: Population
+    device: torch.device
+    memory_bytes: float
+    warnings: list[str]
+
+
+def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
+    """Raise `InputError` with everything that rules the experiment out, or return its plan."""
+    data = data or experiment.data.load()
+    found = [p.under(f"attacks.{n}") for n, attack in enumerate(experiment.attacks) for p in attack.problems(data)]
+    required = requirements(experiment.rule)
+    given, needed = experiment.data.server_samples, required.server_samples
+    if given is not None and given < needed:
+        message = f"{experiment.defense.title} needs {needed} clean samples on the server. Raise this, or leave it out."
+        found.append(Problem("data.server_samples", message))
+    if experiment.device == "cuda" and not torch.cuda.is_available():
+        found.append(Problem("device", "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."))
+    network = experiment.model.network(data.shape, data.classes)
+    found += [problem.under("training") for problem in experiment.training.problems(network)]
+    if network.size > limits.PARAMETERS:
+        message = (
+            f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}. Make its layers smaller."
+        )
+        found.append(Problem("model", message))
+    refuse(found)
+
+    population = populate(experiment, data, required)
+    device = torch.device("cuda" if experiment.device != "cpu" and torch.cuda.is_available() else "cpu")
+    needs = memory_needs(experiment, required, data, network, population)
+    _check_memory(needs, device)
+    return Plan(experiment, required, data, network, population, device, sum(needs.values()), _warnings(experiment))
+
+
+def memory_needs(
+    experiment: Experiment, required: Requirements, data: Dataset, network: Network, population: Population
+) -> dict[tuple[str, str], float]:
+    """Bytes, by the field that drives them and what they are for."""
+    training, row = experiment.training, 4.0 * network.size
+    sizes = [len(shard) for shard in population.shards]
+    poisoned = sum(sizes[client] for clients in population.members for client in clients)
+    samples = (
+        len(data.train_y) * (2 if poisoned else 1) + 2 * poisoned + len(data.test_y) * (1 + len(experiment.attacks))
+    )
+    batch = training.batch_rows(max(sizes))
+    together = experiment.per_round if training.sends_gradients else 1
+    remembered = required.vectors_per_client * experiment.clients
+    remembered += sum(attack.vectors_per_client() * attack.clients for attack in experiment.attacks)
+    return {
+        ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * data.train_x[0].size,
+        ("clients", "a round's updates"): row * (2 * experiment.per_round + 8) + 48.0 * experiment.per_round**2,
+        ("training", "the batches"): 12.0 * together * batch * network.activations()
+        + 200.0 * training.samples_per_round(max(sizes)),
+        # State is copied once when it is saved.
+        ("training", "the table of past gradients"): 8.0 * training.memory_values(network, len(sizes), sum(sizes)),
+        ("clients", "the clients' histories"): 2 * row * remembered,
+    }
+
+
+def machine_memory(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return min(psutil.virtual_memory().total, math.inf if limit == "max" else int(limit))
+
+
+def _check_memory(needs: dict[tuple[str, str], float], device: torch.device) -> None:
+    total, available = sum(needs.values()), machine_memory(device)
+    if total > available:
+        (field, purpose), largest = max(needs.items(), key=lambda need: need[1])
+        message = (
+            f"This run needs about {total / 1e9:,.1f} GB of memory, {largest / 1e9:,.1f} GB of it for {purpose}, and "
+            f"this machine has {available / 1e9:,.1f} GB. Choose a smaller model, fewer clients or less data."
+        )
+        raise InputError(Problem(field, message))
+
+
+def _warnings(experiment: Experiment) -> list[str]:
+    late = [attack for attack in experiment.attacks if attack.start > experiment.rounds]
+    never = [f"{attack.title} starts in round {attack.start}, after the run has ended." for attack in late]
+    return round_warnings(experiment.defense, experiment.per_round) + never

@@ -1,0 +1,184 @@
+"""The round loop. It does no I/O, and all that it remembers is in one state."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fldash.core.errors import InputError
+from fldash.core.rng import stream
+from fldash.defenses import Defender, ServerContext, Verdict
+from fldash.engine import metrics
+from fldash.engine.experiment import Experiment
+from fldash.engine.federation import Arrivals, Federation
+from fldash.engine.optimum import Objective
+from fldash.engine.plan import Plan, preflight
+from fldash.kernels import order, update_map
+from fldash.kernels.geometry import norm
+from fldash.models import Weights
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    """One recorded round."""
+
+    round: int
+    metrics: dict[str, float | None]
+    """accuracy, balanced_accuracy, auc, loss, attack_success, optimality_gap, message_variance, tpr, fpr, pooled_tpr,
+    pooled_fpr and attacker_weight. None where undefined."""
+    success_by_attack: dict[int, float | None]
+    """For each targeted attack, by its place in the experiment's list."""
+    confusion: np.ndarray | None
+    clients: np.ndarray
+    """The clients whose updates arrived. The next three fields have one row for each."""
+    attacking: np.ndarray
+    verdict: Verdict
+    positions: np.ndarray
+    """On the 2-D map of updates; NaN for an invalid update."""
+    params: Tensor
+    """The global model after this round, flat."""
+    diverged: str | None
+    """Why the run cannot go on, if so."""
+    sites: list[dict[str, Any]] | None = None
+    """For data with sites: rows, accuracy, balanced_accuracy, auc and recall by class, on each one's test rows."""
+
+
+class Simulation:
+    def __init__(self, plan: Plan, state: dict[str, Any] | None = None) -> None:
+        """`state` is that of an earlier simulation of the same experiment, to go on from."""
+        self.plan, self.experiment = plan, plan.experiment
+        experiment, data, population = plan.experiment, plan.data, plan.population
+        if plan.device.type == "cuda":
+            _make_cuda_exact()
+        self.federation = Federation(plan)
+        self.state = state or self._first_state()
+        probes = [a.probe(data, spare) for a, spare in zip(experiment.attacks, population.spare_rows, strict=True)]
+        self.evaluator = metrics.Evaluator(plan.network, data, probes, plan.device)
+        clean = population.server_rows
+        self.server = ServerContext(plan.network, self.federation.inputs[clean], data.train_y[clean])
+        self.defend = Defender(
+            experiment.rule,
+            experiment.seed,
+            self.server,
+            state=self.state["defense"],
+            sampling=(experiment.per_round, experiment.clients),
+        )
+        self.objective = self._objective()
+        self.diverged: str | None = None
+
+    def _first_state(self) -> dict[str, Any]:
+        initial = self.plan.network.initial(stream(self.experiment.seed, "model"))
+        weights = Weights(*(part.to(self.plan.device) for part in initial))
+        state = {"round": 0, **weights._asdict(), "defense": {}, "detection": {}, "map": {}}
+        self.federation.start(weights, state)
+        return state
+
+    def _objective(self) -> Objective | None:
+        """Without a penalty even a convex loss may have no lowest point."""
+        network, l2 = self.plan.network, self.experiment.model.l2
+        if not (network.is_convex and l2):
+            return None
+        counts = self.federation.honest_counts()
+        rows = np.flatnonzero(counts)
+        x, y = self.federation.inputs[rows], self.plan.data.train_y[rows]
+        return Objective(network, x, y, counts[rows], l2) if len(rows) else None
+
+    @property
+    def round(self) -> int:
+        """How many rounds are done."""
+        return self.state["round"]
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.state["params"], self.state["buffers"])
+
+    @property
+    def is_over(self) -> bool:
+        return self.round >= self.experiment.rounds or self.diverged is not None
+
+    @torch.no_grad()
+    def step(self) -> RoundRecord | None:
+        """Play one round, and return its record if it is one of those recorded."""
+        experiment, state, before = self.experiment, self.state, self.weights
+        state["round"] += 1
+        self.server.step = experiment.server_lr * experiment.training.step(self.round)
+        self.server.buffers = before.buffers
+        arrivals = self.arrivals(self.round)
+        verdict = self._judge(self.defend, arrivals)
+        state["params"] = before.params + self.server.step * verdict.aggregate
+        valid = np.isfinite(verdict.norms)
+        if arrivals.buffers is not None and valid.any():
+            state["buffers"] = order.median(arrivals.buffers[valid])
+
+        if not math.isfinite(norm(state["params"])):
+            self.diverged = "The model's numbers overflowed."
+        elif not arrivals.attacking.all() and not valid[~arrivals.attacking].any():
+            self.diverged = "Training overflowed at every honest client."
+        rates = metrics.detection(verdict, arrivals.attacking, state["detection"])
+        if self.round % experiment.record_every and not self.is_over:
+            return None
+        return self._record(arrivals, verdict, rates)
+
+    def arrivals(self, round: int) -> Arrivals:
+        return self.federation.play(self.weights, round, self.state, self._foresee)
+
+    def _foresee(self, arrivals: Arrivals) -> Tensor:
+        return self._judge(self.defend.stand_in(), arrivals).aggregate
+
+    def _judge(self, defend: Defender, arrivals: Arrivals) -> Verdict:
+        sizes, params = self.federation.sizes[arrivals.clients], self.weights.params
+        return defend(arrivals.rows, ids=arrivals.clients, sizes=sizes, params=params, root_update=arrivals.root_update)
+
+    def _record(self, arrivals: Arrivals, verdict: Verdict, rates: dict[str, float | None]) -> RoundRecord:
+        scores = None if self.diverged else self.evaluator.evaluate(self.weights)
+        if scores and not math.isfinite(scores.loss):
+            self.diverged, scores = "The model's answers overflowed.", None
+        honest, stepwise = ~arrivals.attacking & np.isfinite(verdict.norms), self.experiment.training.sends_gradients
+        rows, distances = verdict.directions
+        positions = np.full((len(arrivals.clients), 2), np.nan)
+        positions[rows] = update_map.place(distances, arrivals.clients[rows].tolist(), self.state["map"])
+        return RoundRecord(
+            round=self.round,
+            metrics={
+                "accuracy": scores.accuracy if scores else None,
+                "balanced_accuracy": scores.balanced_accuracy if scores else None,
+                "auc": scores.auc if scores else None,
+                "loss": scores.loss if scores else None,
+                "attack_success": scores.attack_success if scores else None,
+                "optimality_gap": self.objective.gap(self.weights.params) if scores and self.objective else None,
+                "message_variance": metrics.variance(arrivals.rows[honest]) if scores and stepwise else None,
+                "attacker_weight": metrics.attacker_weight(verdict, arrivals.attacking),
+                **rates,
+            },
+            success_by_attack=scores.success_by_attack if scores else {},
+            confusion=scores.confusion if scores else None,
+            clients=arrivals.clients,
+            attacking=arrivals.attacking,
+            verdict=verdict,
+            positions=positions,
+            params=self.state["params"],
+            diverged=self.diverged,
+            sites=scores.sites if scores else None,
+        )
+
+    def __iter__(self) -> Iterator[RoundRecord]:
+        while not self.is_over:
+            if record := self.step():
+                yield record
+
+
+def _make_cuda_exact() -> None:
+    """cuDNN by default rounds convolutions to ten bits and may sum in any order, which would break resuming."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+
+
+def simulate(experiment: Experiment) -> Iterator[RoundRecord]:
+    """Run an experiment in this process, with no database. Bad input raises `InputError` at once."""
+    if not isinstance(experiment, Experiment):
+        raise InputError("simulate takes an Experiment: use Experiment.load(path), .preset(name) or .parse(values).")
+    return iter(Simulation(preflight(experiment)))

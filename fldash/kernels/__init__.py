@@ -1,0 +1,1 @@
+"""Numerical routines on a round's updates. Arrays go in, and arrays come out."""

@@ -1,0 +1,1 @@
+"""Results as files: HTML, LaTeX, tables for other programs, and code snippets."""

@@ -1,0 +1,51 @@
+"""A stored run as data frames, and as files for other programs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from fldash.core.errors import InputError
+from fldash.core.toml_files import write_toml
+from fldash.results.stored_run import StoredRun
+
+TABLES = ("metrics", "evidence", "clients")
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def inert(column: pd.Series) -> pd.Series:
+        return column.str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+
+    texts = {name: inert(table[name]) for name in table.select_dtypes("str")}
+    header = inert(pd.Series(table.columns, dtype="str")).tolist()
+    return table.assign(**texts).to_csv(index=False, header=header, lineterminator="\n").encode()
+
+
+def files(run: StoredRun) -> dict[str, Callable[[], bytes]]:
+    """Each file's name, with the function that makes it."""
+
+    def table_files(table: str) -> dict[str, Callable[[], bytes]]:
+        return {
+            f"{table}.csv": lambda: csv_bytes(getattr(run, table)),
+            f"{table}.parquet": lambda: getattr(run, table).to_parquet(index=False),
+        }
+
+    found = {name: make for table in TABLES for name, make in table_files(table).items()}
+    # A real federation's settings are no experiment that `fldash run` could repeat.
+    found["settings.toml" if run._is_recorded else "experiment.toml"] = lambda: write_toml(run.experiment).encode()
+    return found | ({"model.safetensors": run.model_path.read_bytes} if run.model_path else {})
+
+
+def write_files(contents: dict[str, bytes], folder: Path, *, force: bool) -> list[Path]:
+    paths = {folder / name: content for name, content in contents.items()}
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder.")
+    for path, content in paths.items():
+        if not force and path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} exists and differs. Choose another folder, or pass --force to replace it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in paths.items():
+        path.write_bytes(content)
+    return list(paths)

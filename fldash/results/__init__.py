@@ -1,0 +1,1 @@
+"""Reading stored runs, and all that is concluded from them."""

@@ -1,0 +1,39 @@
+"""How the model does at each site."""
+
+from typing import Any
+
+import pandas as pd
+
+from fldash.core import formatting
+from fldash.results.stored_run import History
+from storage import rounds
+
+MOST_CLASSES = 10
+MOST_SITES = 200
+NOTE = (
+    "On each site's own test rows. Balanced accuracy is the mean recall over the classes that a site has. AUC is the "
+    "chance that the model ranks a case of a class above one of another; it needs two classes."
+)
+
+
+def site_table(history: History) -> pd.DataFrame | None:
+    """At the last round."""
+    about = history.run.about
+    with history.store.database.read() as connection:
+        latest = rounds.latest(connection, history.run.id) or {}
+    if not latest.get("sites"):
+        return None
+    classes = about["classes"] if len(about["classes"]) <= MOST_CLASSES else []
+    whole: dict[str, Any] = {key: latest[key] for key in ("accuracy", "balanced_accuracy", "auc")} | {
+        "rows": about["test_samples"],
+        "recall": [row[at] / sum(row) if sum(row) else None for at, row in enumerate(latest["confusion"])],
+    }
+    named = [*zip(about["sites"][:MOST_SITES], latest["sites"], strict=False), ("All sites", whole)]
+    rows = [
+        [name, f"{own['rows']:,}", formatting.percent(own["accuracy"]), formatting.percent(own["balanced_accuracy"])]
+        + [formatting.MISSING if own["auc"] is None else f"{own['auc']:.3f}"]
+        + [formatting.percent(recall) for recall in own["recall"][: len(classes)]]
+        for name, own in named
+    ]
+    head = ["Site", "Test rows", "Accuracy", "Balanced accuracy", "AUC", *(f"Recall of “{name}”" for name in classes)]
+    return pd.DataFrame(rows, columns=head)

@@ -1,0 +1,196 @@
+"""A sweep's results as tables.
+
+A run's harm is the larger of its accuracy loss and its excess attack success against its own attack-free control.
+On tables the loss is in balanced accuracy, since plain accuracy hides a model that gives up on a rare class.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from fldash.core import formatting
+from fldash.results.sites import MOST_SITES
+from fldash.results.stored_sweep import StoredSweep
+from storage import Run
+
+NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "harm")
+MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
+STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
+SERIOUS_HARM = 0.1
+INSEPARABLE = "cannot separate them"
+
+
+def _harm(run: Run, control: Run | None) -> float | None:
+    if not control or control.status != "finished" or run.status not in ("finished", "diverged"):
+        return None
+    key = "accuracy" if control.final.get("balanced_accuracy") is None else "balanced_accuracy"
+    lost = (control.final[key] or 0) - (run.final.get(key) or 0)  # a diverged model gets nothing right
+    own, clean = run.final.get("attack_success"), control.final.get("attack_success")
+    return lost if own is None or clean is None else max(lost, own - clean)
+
+
+def separation(differences: pd.Series, test_rows: float = math.inf) -> str:
+    """What paired seeds say of a difference: a 95% interval by Student's t.
+
+    All seeds share one test set, so it is widened by the chance in how many rows the two answer differently.
+    """
+    from scipy.stats import t
+
+    if len(differences) < 2:
+        return f"One seed {INSEPARABLE}" if len(differences) else formatting.MISSING
+    of_seeds = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
+    margin = math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows))
+    verdict = "worse" if differences.mean() > margin else f"the evidence {INSEPARABLE}"
+    return f"{formatting.points(differences.mean())} ± {100 * margin:.1f}: {verdict}"
+
+
+class SweepResults:
+    def __init__(self, sweep: StoredSweep) -> None:
+        self.sweep = sweep
+        self.runs = pd.DataFrame(map(self._row, sweep.cells)).astype(
+            dict.fromkeys(NUMBERS, float) | {"run_id": "Int64"}
+        )
+        """One row for each cell and seed."""
+        self.defenses, self.scenarios = (self.runs[key].unique().tolist() for key in ("defense", "scenario"))
+
+    def _row(self, cell: dict[str, Any]) -> dict[str, Any]:
+        run, controls = self.sweep.runs.get(cell["run_id"]), cell["controls"]
+        # With nobody attacking, the undefended run is the attack-free one.
+        control = self.sweep.runs.get(controls.get("attack_free" if cell["attacker_share"] else "undefended", 0))
+        final = run.final if run and run.status == "finished" else {}
+        return {key: cell[key] for key in ("defense", "scenario", "curve", "seed", "attacker_share")} | {
+            "run_id": run and run.id,
+            "status": run.status if run else "refused" if cell["problem"] else "deleted",
+            "accuracy": 0.0 if run and run.status == "diverged" else final.get("accuracy"),
+            "attack_success": final.get("attack_success"),
+            "honest_left_out": final.get("fpr"),
+            "harm": run and _harm(run, control),
+            "problem": (run.error if run else cell["problem"]) or "",
+        }
+
+    def means(self, measure: str) -> pd.DataFrame:
+        """[scenarios, defenses]."""
+        means = self.runs.groupby(["scenario", "defense"])[measure].mean().unstack()
+        return means.reindex(index=self.scenarios, columns=self.defenses)
+
+    def texts(self, measure: str) -> pd.DataFrame:
+        """[scenarios, defenses]: mean and spread over seeds, and what became of those without a figure."""
+        found: dict[tuple[str, str], list[Any]] = {}
+        for row in self.runs.itertuples():
+            found.setdefault((row.scenario, row.defense), []).append(row)
+
+        def text(rows: list[Any]) -> str:
+            values = [value for row in rows if pd.notna(value := getattr(row, measure))]
+            others = [STATES.get(row.status, row.status) for row in rows if row.status != "finished"]
+            notes = [
+                state if others.count(state) == len(rows) else f"{others.count(state)} {state}"
+                for state in dict.fromkeys(others)
+            ]
+            return "; ".join([formatting.spread(values)] * bool(values) + notes) or formatting.MISSING
+
+        cells = [[text(found[scenario, defense]) for defense in self.defenses] for scenario in self.scenarios]
+        return pd.DataFrame(cells, self.scenarios, self.defenses)
+
+    def table(self, measure: str) -> pd.DataFrame:
+        return self.texts(measure).rename_axis("Scenario").reset_index()
+
+    @cached_property
+    def worst(self) -> pd.DataFrame:
+        """Each defense's worst scenario. Those with no result for some scenario come last: theirs may be worse."""
+        harm = self.means("harm").dropna(how="all").dropna(axis=1, how="all")
+        if harm.empty:
+            return pd.DataFrame(columns=["scenario", "harm", "missing"])
+        worst = pd.DataFrame({"scenario": harm.idxmax(), "harm": harm.max(), "missing": harm.isna().sum()})
+        return worst.sort_values(["missing", "harm"], kind="stable")
+
+    @cached_property
+    def _worst_by_seed(self) -> dict[str, pd.Series]:
+        by_seed = self.runs.set_index(["defense", "scenario", "seed"])["harm"].sort_index()
+        return {defense: by_seed[defense, scenario].dropna() for defense, scenario in self.worst["scenario"].items()}
+
+    @property
+    def test_rows(self) -> int:
+        return min((run.about["test_samples"] for run in self.sweep.runs.values()), default=1)
+
+    @cached_property
+    def _effective_test_rows(self) -> float:
+        """Balanced accuracy is as uncertain as plain accuracy on this many rows: a rare class counts as much as any."""
+        counts = [
+            [count for count in run.about["test_samples_by_class"] if count]
+            for run in self.sweep.runs.values()
+            if run.final.get("balanced_accuracy") is not None
+        ]
+        return min((len(one) ** 2 / sum(1 / count for count in one) for one in counts), default=self.test_rows)
+
+    def _behind_first(self, defense: str) -> pd.Series:
+        return (self._worst_by_seed[defense] - self._worst_by_seed[self.worst.index[0]]).dropna()
+
+    def _against_first(self, defense: str) -> str:
+        if missing := self.worst.at[defense, "missing"]:
+            return f"No result in {formatting.plural(missing, 'scenario')}"
+        if defense == self.worst.index[0]:
+            return formatting.MISSING
+        return separation(self._behind_first(defense), self._effective_test_rows)
+
+    def conclusion(self) -> list[str]:
+        """The answer, in sentences."""
+        if self.worst.empty:
+            return []
+        (first, *others), best = self.worst.index, self.worst.iloc[0]
+        is_partial = self.sweep.is_active or self.sweep.can_resume
+        figures = f"{formatting.percent(best['harm'])} harm, against {best['scenario']}"
+        found = [f"{'So far, ' * is_partial}{first} has the best worst case: {figures}."]
+        if is_partial:
+            return found
+        if close := [defense for defense in others if INSEPARABLE in self._against_first(defense)]:
+            found.append(f"The evidence cannot separate it from: {', '.join(close)}.")
+        if best["harm"] > SERIOUS_HARM:
+            found.append("That harm is serious: none of these defenses stops every attack here.")
+        return found
+
+    def honest_left_out(self) -> pd.DataFrame:
+        """[defenses, sites], if the clients are sites and all runs have ended."""
+        one = next(iter(self.sweep.runs.values()), None)
+        if not one or self.sweep.is_active or one.experiment["data"]["partition"]["name"] != "site":
+            return pd.DataFrame()
+        sites, rows = one.about["sites"][:MOST_SITES], []
+        for defense in self.worst.index:
+            shares = self.sweep.honest_left_out(
+                self.runs.loc[self.runs["defense"] == defense, "run_id"].dropna().tolist()
+            )
+            rows.append([defense, *(formatting.percent(shares.get(site)) for site in sites)])
+        return pd.DataFrame(rows, columns=["Defense" + " " * ("Defense" in sites), *sites])
+
+    def ranking(self) -> pd.DataFrame:
+        quiet = self.runs[self.runs["attacker_share"] == 0].groupby("defense")[["harm", "honest_left_out"]].mean()
+        seeds, rows = self._worst_by_seed, []
+        for defense, worst in self.worst.iterrows():
+            rows.append(
+                {
+                    "Defense": defense,
+                    "Worst harm": f"{formatting.spread(seeds[defense].tolist())} (n={len(seeds[defense])})",
+                    "Against": worst["scenario"],
+                    "Cost with no attack": formatting.percent(quiet["harm"].get(defense)),
+                    "Honest left out then": formatting.percent(quiet["honest_left_out"].get(defense)),
+                    "Compared with the first": self._against_first(defense),
+                }
+            )
+        return pd.DataFrame(rows)
+
+    def breaking_points(self) -> dict[str, pd.DataFrame]:
+        """For each attack that was tried with several numbers of attackers: harm, [their share, defenses]."""
+        groups = self.runs.dropna(subset="harm").groupby("curve", sort=False)
+        tables = {str(name): rows.pivot_table("harm", "attacker_share", "defense") for name, rows in groups}
+        return {name: table.reindex(columns=self.defenses) for name, table in tables.items() if len(table) > 1}
+
+    def problems(self) -> pd.DataFrame:
+        keys = ["defense", "scenario", "problem"]
+        troubled = self.runs[self.runs["status"].isin(["refused", "failed"])].drop_duplicates(keys)
+        shared_by = troubled.groupby(["defense", "problem"])["scenario"].transform("size")
+        troubled = troubled.assign(
+            status=troubled["status"].replace(STATES),
+            scenario=troubled["scenario"].mask((shared_by == len(self.scenarios)) & (shared_by > 1), "All"),
+        ).drop_duplicates(keys)
+        return troubled[["defense", "scenario", "status", "problem"]].rename(columns=str.capitalize)

@@ -1,0 +1,151 @@
+"""The plain words for every code that is stored, shared by the pages, the reports and the command line."""
+
+from typing import Any
+
+from fldash.core.formatting import duration, number, percent, plural
+
+CONTROLS = {"undefended": "Undefended", "attack_free": "Attack-free"}
+ROLES = {"honest": "Honest", "unreliable": "Unreliable", "attacker": "Attacker"}
+UNKNOWN_ROLE = "unknown"
+"""Of every node in a real federation."""
+EVALUATORS = {"server": "Measured by the server", "nodes": "Reported by the nodes, unchecked"}
+NO_TRUTH = "Nobody knows here who attacks, and being left out is no proof of it."
+
+METRICS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "attack_success": "Attack success",
+    "loss": "Loss",
+    "optimality_gap": "Optimality gap",
+    "message_variance": "Honest-message variance",
+    "tpr": "Attackers left out",
+    "fpr": "Honest left out",
+    "attacker_weight": "Attackers' share of the weight",
+}
+
+REASONS = {
+    "kept": "kept",
+    "clipped": "turned down, because its update was longer than the clip bound",
+    "per_value": "kept, with each of its numbers judged on its own",
+    "mixed": "blended with other updates before the rule saw it",
+    "invalid": "left out, because its reply was unusable or held values that are not numbers",
+    "round_skipped": "left out, because too few updates arrived and the round was skipped",
+    "no_samples": "left out, because it claimed no samples",
+    "no_weight": "left out, with a weight of zero",
+    "outside_cluster": "left out, outside the majority cluster",
+    "far_from_neighbors": "left out, because other updates had closer neighbors",
+    "far_from_center": "turned down, because it lay far from the center of the updates",
+    "far_along_spread": "left out, because it lay farthest out where the updates spread most",
+    "pull_limited": "turned down, because it lay far from the last combined update",
+    "encrypted": "kept unseen, because it was encrypted",
+    "cannot_encrypt": "left out, because its numbers were too large to encrypt",
+    "against_server": "left out, because it pointed away from the server's own update",
+    "hurts_validation": "left out, because the server's clean samples did better without it",
+    "high_loss": "left out, because it did unusually badly on the server's clean samples",
+    "banned": "left out, because it still had strikes from earlier rounds",
+    "somewhat_alike": "turned down, because its history resembled another client's",
+    "too_alike": "left out, because its history was too like another client's",
+    "bad_round": "left out, because it pointed against the median or was over three times its size",
+    "low_reputation": "left out, because too many of its recent rounds were bad",
+    "odd_size": "left out, because its update was far shorter or longer than the median",
+    "odd_signs": "left out, because its mix of positive and negative numbers was unusual",
+    "suspect_cluster": "left out, because it was in a cluster of models that train few classes hard",
+    "defied_forecast": "left out, banned because its updates kept defying the forecast",
+    "warming_up": "kept, because the defense was still gathering histories",
+    "unreliable": "turned down, because it strayed from the trusted clients",
+    "against_majority": "left out, because its recent updates pointed against the majority",
+    "far_from_cluster": "left out, because its recent updates lay far from the main cluster",
+    "smaller_camp": "left out, because its whole history put it in the smaller of two camps",
+    "copy": "left out, because another client that keeps sending nearly the same was heard in its place",
+    "pulls_backward": "left out, because its recent updates did not lead the way training has come",
+    "opposes_most": "left out, because its recent updates pointed against most other clients'",
+    "oversteps_together": "left out, because it sent far-out numbers in the same places as another client",
+    "confirmed_sign_flip": "left out, after pointing against the majority for several rounds",
+    "confirmed_noise": "left out, after lying far from the main cluster for several rounds",
+    "confirmed_targeted": "left out, after being in the smaller camp for several rounds",
+}
+
+LABELS = {
+    # Steps of the funnel, which follow a count.
+    "in_cluster": "in the cluster",
+    "averaged_per_value": "averaged for each number",
+    "in_each_blend": "in each blend",
+    "distinct": "not copies",
+    "same_way": "pulling the same way",
+    "in_range": "within the usual range",
+    # Scores and facts.
+    "closest_gap": "distance to the most similar client, in usual distances",
+    "cosine_to_path": "recent cosine with the path so far",
+    "cosine_to_others": "recent cosine with the other clients",
+    "shared_excess": "excess shared with another client",
+    "krum_score": "Krum score",
+    "distance_to_aggregate": "distance from the combined update",
+    "distance_to_center": "distance from the last combined update",
+    "distance_to_cluster": "distance from the main cluster",
+    "agreement": "agreement with the sign vote",
+    "spread_score": "squared offset along the widest spread",
+    "cosine_to_server": "cosine with the server's update",
+    "cosine_to_median": "cosine with the median",
+    "cosine_to_trusted": "cosine with the trusted clients",
+    "closest_similarity": "cosine with the most similar client",
+    "loss_impact": "loss that it adds",
+    "error_impact": "error rate that it adds",
+    "distance_to_farthest_kept": "distance from the farthest update kept",
+    "share_positive": "share of positive numbers",
+    "share_zero": "share of zeros",
+    "layers_accepted": "share of layers accepted",
+    "classes_trained_hard": "number of classes trained hard",
+    "forecast_miss": "share of the forecast's error",
+    "std": "against the deviation",
+    "unit": "against the average",
+    "sign": "against the average's signs",
+    "dbscan_label": "DBSCAN cluster",
+    "neighbor_of": "blends that it is in",
+    "streak": "suspicious rounds in a row",
+    "f": "attackers assumed",
+    "eps": "DBSCAN radius",
+    "masked": "numbers masked",
+    "epsilon": "privacy spent (epsilon)",
+}
+
+VERDICTS = {
+    "normal": "Normal",
+    "unreliable": "Unreliable",
+    "sign_flip": "Sign flip",
+    "noise": "Noise",
+    "targeted": "Targeted",
+    "invalid": "Invalid",
+}
+
+
+def label(code: str) -> str:
+    """The words for a code. One that a user's own method made up is shown with spaces."""
+    return LABELS.get(code) or code.replace("_", " ")
+
+
+def reason(code: str) -> str:
+    """A plug-in gives its words directly."""
+    return REASONS.get(code) or label(code)
+
+
+def fact(name: str, value: float | None) -> str:
+    return percent(value) if name == "masked" else number(value)
+
+
+def sweep_cost(runs: int, missing: int, seconds: float) -> str:
+    stored = f"{plural(runs, 'run')}, controls included; {runs - missing:,} stored already."
+    return f"{stored} The {missing:,} to compute take about {duration(seconds)}." if missing else stored
+
+
+def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:
+    """Such as "4 × Backdoor, 2 × Sign flipping"."""
+    pairs = zip(experiment["attacks"], about["attacks"], strict=True)
+    mix = ", ".join(f"{settings['clients']} × {attack['title']}" for settings, attack in pairs) or "No attack"
+    return f"{mix} (silent)" if experiment["attack_free"] else mix
+
+
+def describe(experiment: dict[str, Any], about: dict[str, Any]) -> str:
+    if "recorded_from" in about:
+        return f"Recorded from {about['recorded_from']} · {about['defense']}"
+    return f"{about['data']} · {attack_mix(experiment, about)} · {about['defense']}"

@@ -1,0 +1,1 @@
+"""The processes that compute queued runs, on this machine or on a cluster."""

@@ -1,0 +1,92 @@
+"""Starting workers: detached processes, at most one for each core, that outlive whatever started them."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from fldash.core import limits
+from fldash.core.access import is_read_only
+from fldash.core.errors import InputError
+from fldash.runs.liveness import is_held
+from fldash.runs.store import RunStore
+from storage import ACTIVE, runs
+
+STANDBY_WORKERS = 3
+"""A run and its two controls."""
+START_SECONDS = 5.0
+LOG_BYTES = 1_000_000
+
+_started: list[tuple[float, Path, subprocess.Popen[bytes]]] = []
+_dispatchers: dict[Path, subprocess.Popen[bytes]] = {}
+_starting = threading.Lock()
+
+
+def capacity() -> int:
+    if chosen := os.environ.get("FLDASH_WORKERS"):
+        if not chosen.isdecimal() or not 0 < int(chosen) <= limits.THREADS:
+            raise InputError(f"FLDASH_WORKERS must be a whole number from 1 to {limits.THREADS}; it is '{chosen}'.")
+        return int(chosen)
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def slot_path(folder: Path, slot: int) -> Path:
+    return folder / "locks" / f"worker-{slot}.lock"
+
+
+def ensure_workers(store: RunStore, *, standby: bool = False) -> None:
+    """Start as many workers as the queue can use. With `standby`, have some ready before anything is queued."""
+    with store.database.read() as connection:
+        wanted = runs.count(connection, ACTIVE) if runs.count(connection, ["queued"]) else 0
+        clusters = runs.waiting_clusters(connection)
+    for address in clusters:
+        _ensure_dispatcher(store.folder, address)
+    wanted = min(max(wanted, STANDBY_WORKERS if standby and not is_read_only() else 0), capacity())
+    if not wanted:
+        return
+    with _starting:
+        now = time.monotonic()
+        # A worker takes a moment to lock its slot. One that died at once still counts for a while, so that a broken
+        # installation is not started again at every refresh.
+        _started[:] = [
+            one for one in _started if one[2].poll() is None or (one[2].returncode and now - one[0] < START_SECONDS)
+        ]
+        recent = sum(now - at < START_SECONDS for at, folder, _ in _started if folder == store.folder)
+        held = sum(is_held(slot_path(store.folder, slot)) for slot in range(capacity()))
+        for _ in range(wanted - max(held, recent)):
+            _started.append((now, store.folder, _spawn(store.folder, "fldash.runs.workers.worker")))
+
+
+def dispatcher_path(folder: Path, address: str) -> Path:
+    return folder / "locks" / f"cluster-{hashlib.sha256(address.encode()).hexdigest()[:16]}.lock"
+
+
+def _ensure_dispatcher(folder: Path, address: str) -> None:
+    lock = dispatcher_path(folder, address)
+    with _starting:
+        if not (lock in _dispatchers and _dispatchers[lock].poll() is None) and not is_held(lock):
+            _dispatchers[lock] = _spawn(folder, "fldash.runs.workers.cluster", address)
+
+
+def _spawn(folder: Path, *command: str) -> subprocess.Popen[bytes]:
+    environment = os.environ | {"FLDASH_HOME": str(folder), "FLDASH_PARENT": str(os.getpid())}
+    root = Path(__file__).parents[3]
+    if (root / "app.py").exists():  # a checkout, which may not be installed
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    log = folder / "worker.log"
+    with log.open("wb" if log.exists() and log.stat().st_size > LOG_BYTES else "ab") as output:
+        # -P: a folder named `storage` in the user's working directory must not shadow ours.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", *command],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )

@@ -1,0 +1,88 @@
+"""What a Dask worker does with one run. It never opens the database: its rounds go back through a queue, as JSON."""
+
+import json
+import tempfile
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import torch
+from distributed import Event, Queue, get_client
+from threadpoolctl import threadpool_limits
+
+from fldash.core import plugins
+from fldash.core.errors import InputError
+from fldash.core.method import Method
+from fldash.data import Dataset
+from fldash.data.sources import imported
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import preflight
+from fldash.engine.simulation import Simulation
+from fldash.runs import rows, runner
+from fldash.runs.launch import versions
+from storage.database import plain
+
+_one_at_a_time = threading.Lock()  # plug-ins and torch's seed belong to the whole process
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    queue: str
+    experiment: dict[str, Any]
+    plugins: list[tuple[str, bytes]]
+    """Each file's name and source."""
+    code: str
+    """The digest of the fldash that sent it."""
+
+
+def compute(job: Job, data: Dataset) -> dict[str, Any]:
+    """Returns how the run ended. Dask calls this again, from the start, if its worker is lost."""
+    with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
+        try:
+            runner.load_libraries()
+            torch.set_num_threads(1)
+            paths = {Path(folder) / f"{at}-{name}": source for at, (name, source) in enumerate(job.plugins)}
+            for path, source in paths.items():
+                path.write_bytes(source)
+            if errors := [plugin.error for plugin in plugins.use(paths) if plugin.error]:
+                raise InputError(f"A plug-in does not load on the cluster: {errors[0]}")
+            with threadpool_limits(1):
+                return _play(job, data)
+        except Exception as error:
+            return {"status": "failed", "error": runner.explain(error), "error_details": traceback.format_exc()}
+
+
+def _play(job: Job, data: Dataset) -> dict[str, Any]:
+    values = job.experiment
+    if (name := values["data"]["name"]) not in Method.registered():  # imported, and on no disk here
+        source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.is_image)
+        values = values | {"data": source.parse(values["data"])}
+    plan = preflight(Experiment.parse(values), data)
+    own = versions(plan, 1)
+    if own["fldash code"] != job.code:
+        raise InputError("The cluster has another version of fldash. Install the same one there.")
+    simulation, client, attempt = Simulation(plan), get_client(), uuid4().hex
+    queue, stop = Queue(job.queue, client), Event(job.key, client)
+
+    def send(**message: Any) -> None:
+        queue.put(json.dumps(plain(message | {"key": job.key, "attempt": attempt})))
+
+    send(versions=own)
+    started = asked = time.monotonic()
+    while not simulation.is_over:
+        if record := simulation.step():
+            values = rows.round_values(record, time.monotonic() - started)
+            send(round=record.round, values=values, clients=rows.client_values(record))
+        if time.monotonic() - asked > runner.REPORT_SECONDS:
+            if stop.is_set():
+                return {"status": "stopped"}
+            asked = time.monotonic()
+    if simulation.diverged:
+        return {"status": "diverged", "error": simulation.diverged}
+    model, checksum = runner.final_model(simulation)
+    return {"status": "finished", "model": model, "model_sha256": checksum}

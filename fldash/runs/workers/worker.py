@@ -1,0 +1,77 @@
+"""A worker process: it takes runs from the queue until none is left."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from fldash.runs import liveness
+from fldash.runs.store import RunStore, open_store
+from fldash.runs.workers import pool
+from storage import StorageError, runs
+
+POLL_SECONDS = 0.1
+STANDBY_SECONDS = 600
+"""Loading torch takes seconds, so a worker waits this long for more work while the process that started it lives."""
+
+
+def _take_slot(store: RunStore) -> BaseFileLock | None:
+    for slot in range(pool.capacity()):
+        lock = FileLock(pool.slot_path(store.folder, slot), timeout=0.2)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        return lock
+    return None
+
+
+def _has_work(store: RunStore) -> bool:
+    with store.database.read() as connection:
+        return runs.count(connection, ["queued"]) > 0
+
+
+def _drain(store: RunStore, ending: threading.Event) -> None:
+    from fldash.runs.runner import compute, load_libraries
+
+    load_libraries()
+    idle_since = time.monotonic()
+    with liveness.as_owner(store.folder) as owner:
+        while not ending.is_set() and store.database.path.exists():
+            if _has_work(store):
+                with store.database.write() as connection:
+                    run = runs.claim(connection, owner)
+                if run:
+                    compute(store, run, ending.is_set)
+                idle_since = time.monotonic()
+            elif (
+                str(os.getppid()) == os.environ.get("FLDASH_PARENT") and time.monotonic() - idle_since < STANDBY_SECONDS
+            ):
+                time.sleep(POLL_SECONDS)
+            else:
+                return
+
+
+def main() -> None:
+    ending = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: ending.set())
+    if hasattr(os, "nice"):
+        os.nice(10)  # workers fill every core, and the dashboard must still answer
+    store = open_store()
+    while slot := _take_slot(store):
+        _drain(store, ending)
+        slot.release()
+        # Whoever queued a run just now saw this slot taken, and started nobody.
+        if ending.is_set() or not store.database.path.exists() or not _has_work(store):
+            return
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except StorageError as error:
+        sys.exit(str(error))

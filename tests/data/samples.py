@@ -1,0 +1,38 @@
+"""A made-up table of three clinics, and ways to import it."""
+
+import numpy as np
+import pandas as pd
+
+from fldash.data.importing import reading
+from fldash.data.importing.preparing import Choices, prepare
+from fldash.data.sources import imported
+
+SITES = ["Bern", "Genève", "São Paulo", "Zürich"]
+
+
+def clinics(rows=240, seed=0):
+    rng = np.random.default_rng(seed)
+    age, dose = rng.integers(20, 90, rows), rng.normal(40, 400, rows).round(2)
+    table = pd.DataFrame(
+        {
+            "site": rng.choice(SITES, rows),
+            "age": age,
+            "dose": dose,
+            "ward": rng.choice(["east", "west", "north, upper"], rows),
+            "seen": (pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=rows), "D")).astype(str),
+            "outcome": np.where(age / 20 + dose / 400 + rng.normal(0, 0.5, rows) > 3.2, "ill", "well"),
+        }
+    )
+    table.loc[::17, "dose"], table.loc[5::31, "ward"] = np.nan, None
+    return table
+
+
+def prepared(content, filename="t.csv", **choices):
+    if isinstance(content, pd.DataFrame):
+        content = content.to_csv(index=False)
+    table = reading.read(content.encode() if isinstance(content, str) else content, filename)
+    return prepare(table, Choices.parse({"label": "outcome", "site": "site"} | choices))
+
+
+def add_clinics(name="clinics", **options):
+    imported.add(name, prepared(clinics(**options)), replace=True)

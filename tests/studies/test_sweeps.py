@@ -1,0 +1,196 @@
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+import tomli_w
+from scipy.stats import ttest_rel
+
+from fldash import InputError
+from fldash.core.toml_files import read_toml
+from fldash.presets import preset_names, preset_values
+from fldash.reports import sweep_files
+from fldash.results import stored_sweep
+from fldash.results.standings import SweepResults, separation
+from fldash.runs import RunStore, runner
+from fldash.runs.workers import cluster, pool
+from fldash.studies import sweep_control
+from fldash.studies.sweep import Sweep
+from fldash.studies.sweep_launch import launch_sweep, prepare
+from tests import faults
+from tests.core.test_plugins import EXAMPLE
+from tests.data.samples import add_clinics
+from tests.helpers import SMALL, after_rounds, drain, final, free_port, small, stored, wait_for
+
+FLIP = {"name": "sign_flip", "clients": 2, "scale": 4}
+
+
+def queued(store, grid, scheduler=None, **top):
+    return launch_sweep(store, prepare(Sweep.parse(SMALL | top | {"sweep": grid})), scheduler)
+
+
+def swept(store, grid, **top):
+    sweep_id = queued(store, grid, **top)
+    drain(store)
+    return stored_sweep.load(store, sweep_id)
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLDASH_PLUGINS", str(path := tmp_path / "mine.py"))
+    path.write_text(EXAMPLE)
+    return path
+
+
+def test_harm_is_measured_against_the_paired_control(store):
+    standings = SweepResults(swept(store, {"seed": [0, 1], "defense": ["fedavg", "median"], "attacks": [[], [FLIP]]}))
+    losses = [
+        final(seed=seed, attacks=[FLIP], attack_free=True)["accuracy"] - final(seed=seed, attacks=[FLIP])["accuracy"]
+        for seed in (0, 1)
+    ]
+    assert standings.means("harm").loc["2 × Sign flipping", "No defense (FedAvg)"] == pytest.approx(sum(losses) / 2)
+    assert standings.ranking()["Defense"].tolist() == ["Median", "No defense (FedAvg)"]
+    assert standings.ranking()["Cost with no attack"][1] == "0.0%"
+
+
+def test_exactly_the_affected_runs_are_computed_again(store, plugin):
+    def counts(f):
+        grid = {"seed": [0, 1], "defense": ["drop_long", "median", {"name": "multi_krum", "f": f}]}
+        found = swept(store, grid, attacks=[FLIP], rounds=2).counts
+        return found["computed"], found["reused"]
+
+    assert [counts(1), counts(1), counts(2)] == [(10, 0), (0, 10), (2, 8)]
+    plugin.write_text(EXAMPLE.replace("np.median", "np.mean  "))  # the same size, within the same second
+    assert counts(2) == (2, 8)
+
+
+def test_changed_data_is_computed_again(store, plugin, tmp_path):
+    plugin.write_text(f"""
+import numpy as np, fldash
+class Mine(fldash.DataSource):
+    name = "mine"
+    def load(self):
+        x = np.loadtxt({str(tmp_path / "x.txt")!r}, dtype="float32").reshape(-1, 1).repeat(10, 0)
+        return fldash.Dataset(x, (x[:, 0] > 0) * 1, x, (x[:, 0] > 0) * 1, ["a", "b"])
+""")
+    computed = []
+    for content in ("-1 1", "-1 1", "-1 2"):
+        (tmp_path / "x.txt").write_text(content)
+        computed.append(swept(store, {"seed": [0]}, data="mine").counts["computed"])
+    assert computed == [1, 0, 1]
+
+
+def test_cells_that_cannot_work_or_fail_stop_nothing(store, plugin):
+    plugin.write_text(EXAMPLE + "        assert round.seed != 1, 'unlucky'\n")
+    done = swept(store, {"seed": [0, 1, 2], "defense": ["drop_long", {"name": "krum", "f": 9}, "median"]}, rounds=1)
+    standings = SweepResults(done)
+    mine, krum, median = standings.texts("accuracy").iloc[0]
+    assert (mine.endswith("; 1 failed"), krum, "±" in median, done.counts["failed"]) == (True, "cannot work", True, 1)
+    assert ["21 clients" in text or "unlucky" in text for text in standings.problems()["Problem"]] == [True, True]
+
+
+def test_a_sweep_stops_resumes_and_deletes_only_what_is_its_own(store):
+    own = stored(store, small(defense="median"))
+    sweep_id = queued(store, {"defense": ["median", "krum"], "seed": [0, 1]})
+    sweep_control.stop(store, stored_sweep.load(store, sweep_id))
+    drain(store, after_rounds(1))
+    assert stored_sweep.load(store, sweep_id).count("stopped") == 5
+    sweep_control.resume(store, stored_sweep.load(store, sweep_id))
+    drain(store)
+    assert stored_sweep.load(store, sweep_id).counts == {"id": sweep_id, "computed": 5, "reused": 1, "failed": 0}
+    sweep_control.delete(store, stored_sweep.load(store, sweep_id))
+    assert [run.id for run in store.every()] == [own.id, store.get(own.id).controls["undefended"]]
+
+
+@pytest.mark.parametrize("differences", [[0.02, 0.03, 0.025], [0.05, -0.02, 0.04], [0.01, 0.03]])
+def test_seeds_separate_two_defenses_when_a_paired_t_test_does(differences):
+    significant = ttest_rel(differences, [0] * len(differences)).pvalue < 0.05
+    assert separation(pd.Series(differences)).endswith("worse") == significant
+
+
+@pytest.mark.parametrize(
+    ("grid", "cause"),
+    [
+        ("", "Add a"),
+        ("seed = 3", "list of the values"),
+        ("seed = [1, 1]", "twice"),
+        ('defense = ["median", "flme"]', "Did you mean 'flame'"),
+        ("round = [1]", "Did you mean 'rounds'"),
+        ("attacks.3.clients = [1]", "no entry"),
+        ("\n".join(f"key{n} = {list(range(99))}" for n in range(9)), "the limit is 5,000"),
+    ],
+)
+def test_a_mistake_in_the_file_is_refused(grid, cause):
+    with pytest.raises(InputError, match=cause):
+        Sweep.parse(read_toml(f"[sweep]\n{grid}".encode()))
+
+
+@pytest.mark.parametrize("name", preset_names(sweeps=True))
+def test_every_cell_of_a_preset_can_work_and_has_its_own_name(name):
+    cells = Sweep.parse(preset_values(name)).cells
+    assert len({(cell.defense, cell.scenario, cell.seed) for cell in cells if cell.experiment}) == len(cells)
+
+
+def test_the_command_runs_a_grid_on_real_workers_and_exports_it(cli, plugin, tmp_path, monkeypatch):
+    title = r"=1+1 <b>$\x{ 100% & a_b|"
+    plugin.write_text(EXAMPLE.replace('"Drop long updates"', repr(title)))
+    grid = {"defense": ["drop_long"], "attacks": {"0": {"clients": [1, 3]}}}
+    (file := tmp_path / "grid.toml").write_text(tomli_w.dumps(SMALL | {"attacks": [FLIP], "sweep": grid}))
+    monkeypatch.setenv("FLDASH_WORKERS", "2")  # the command sets this, and the test's end must undo it
+    result = cli("sweep", file, "--workers", 1, "--out", out := tmp_path / "out", "--json")
+    assert (result.json["computed"], "6 runs" in result.err) == (6, True)
+    assert result.json["tables"]["runs"][1]["accuracy"] == pytest.approx(
+        final(defense="drop_long", attacks=[FLIP | {"clients": 3}])["accuracy"]
+    )
+    assert pd.read_csv(out / "runs.csv")["defense"][0] == f"'{title}"
+    assert (
+        r"=1+1 \textless{}b\textgreater{}\$\textbackslash{}x\{ 100\% \& a\_b\textbar{}"
+        in (out / "tables.tex").read_text()
+    )
+    assert r"=1+1 \<b\>\$\\x{ 100% \& a\_b\|" in (out / "tables.md").read_text()
+    for figure in ("heatmap", "breaking_points"):
+        assert not ElementTree.parse(out / f"{figure}.svg").findall(".//{*}image")
+    assert len(sweep_files.files(SweepResults(stored_sweep.load(RunStore(tmp_path / "home"), 1)))) == len(
+        list(out.iterdir())
+    )
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(store, plugin, tmp_path):
+    address, grid = f"tcp://127.0.0.1:{free_port()}", {"seed": [0, 1], "defense": ["drop_long", "foolsgold"]}
+    add_clinics()
+    top = {"rounds": 60, "data": "clinics", "clients": 4}
+    # The workers know neither the plug-in, the table nor the home folder.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("FLDASH")}
+    with ExitStack() as stack:
+
+        def dask(*arguments):
+            quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *arguments, *quiet], env=environment, cwd=tmp_path
+            )
+            stack.callback(lambda: (process.kill(), process.wait()))
+            return process
+
+        dask("scheduler", "--port", address.rpartition(":")[2])
+        workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        with cluster.connect(address) as client:
+            client.wait_for_workers(2, timeout=90)
+            client.run(runner.load_libraries)  # or one worker may be done before the other has begun
+        sweep_id = queued(store, grid, address, **top)
+
+        def current():
+            pool.ensure_workers(store)
+            return stored_sweep.load(store, sweep_id)
+
+        wait_for(lambda: sum(0 < run.rounds_done < 40 for run in current().runs.values()) >= 2)
+        workers[0].kill()
+        wait_for(lambda: not current().is_active)
+    remote, local = current(), RunStore(tmp_path / "local")
+    assert max(run.attempt for run in remote.runs.values()) > min(run.attempt for run in remote.runs.values())
+    for run_id, run in swept(local, grid, **top).runs.items():
+        assert (remote.runs[run_id].model_sha256, remote.runs[run_id].final) == (run.model_sha256, run.final)
+        assert faults.contents(store.folder, run_id) == faults.contents(local.folder, run_id)
+        assert store.model_path(run_id).read_bytes() == local.model_path(run_id).read_bytes()
