@@ -34,10 +34,10 @@ def enroll(connection: Connection, run_id: int, client_rows: list[dict[str, Any]
         connection.execute(upsert, [row | {"run_id": run_id} for row in client_rows])
 
 
-def metrics(connection: Connection, run_id: int, after: int = 0) -> Columns:
+def metrics(connection: Connection, run_id: int, after: int, up_to: int) -> Columns:
     wanted = rounds.c["round", *METRICS, "seconds", "success_by_attack", "evidence"]
-    query = select(*wanted).where(rounds.c.run_id == run_id, rounds.c.round > after).order_by(rounds.c.round)
-    return _columns(connection.execute(query))
+    query = select(*wanted).where(rounds.c.run_id == run_id, rounds.c.round.between(after + 1, up_to))
+    return _columns(connection.execute(query.order_by(rounds.c.round)))
 
 
 def latest(connection: Connection, run_id: int) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from storage.schema import client_rounds, clients, rounds, runs
 
 ACTIVE = ("queued", "running")
+ENDED = ("finished", "diverged")
 RESUMABLE = ("stopped", "interrupted", "failed")
 _COMPUTED_HERE = runs.c.about["recorded_from"].as_string().is_(None)
 
@@ -56,13 +57,27 @@ class Run:
         return self.status in ACTIVE
 
     @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
     def is_recorded(self) -> bool:
         """Whether another program computes it, and only reports here. Such a run is never in the queue."""
         return "recorded_from" in self.about
 
     @property
+    def has_experiment(self) -> bool:
+        """Whether its settings describe it in full, so that it can be stopped, resumed, cloned and given controls."""
+        return not self.is_recorded
+
+    @property
+    def has_truth(self) -> bool:
+        """Whether the clients' roles and data are known."""
+        return bool(self.about["classes"])
+
+    @property
     def can_resume(self) -> bool:
-        return self.status in RESUMABLE and not self.is_recorded
+        return self.status in RESUMABLE and self.has_experiment
 
 
 def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
@@ -81,12 +96,16 @@ def with_fingerprint(connection: Connection, fingerprint: str) -> list[Run]:
     return _where(connection, runs.c.fingerprint == fingerprint)
 
 
+def with_other_fingerprint(connection: Connection, prefix: str) -> list[Run]:
+    return _where(connection, runs.c.fingerprint != "", ~runs.c.fingerprint.startswith(prefix))
+
+
 def with_ids(connection: Connection, ids: Collection[int]) -> list[Run]:
     return _where(connection, runs.c.id.in_(ids))
 
 
 def complete_fingerprints(connection: Connection) -> set[str]:
-    return set(connection.scalars(select(runs.c.fingerprint).where(runs.c.status.in_(("finished", "diverged")))))
+    return set(connection.scalars(select(runs.c.fingerprint).where(runs.c.status.in_(ENDED))))
 
 
 def waiting_clusters(connection: Connection) -> set[str]:

@@ -1,6 +1,7 @@
 """A method's settings as plain data and as words, for the forms, the command line and the docs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -56,6 +57,7 @@ def _parameter(name: str, field: FieldInfo) -> Parameter:
     )
 
 
+@lru_cache(maxsize=512)
 def parameters_of(settings: type[Settings]) -> dict[str, Parameter]:
     return {name: _parameter(name, field) for name, field in settings.model_fields.items()}
 

@@ -1,64 +1,20 @@
 """Putting an experiment and its controls in the queue."""
 
-import hashlib
-import inspect
-import json
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection
 
-import fldash
-from fldash.core import plugins
 from fldash.core.parameters import settings_in_words
 from fldash.defenses.base import recipe
-from fldash.engine.experiment import Experiment, methods_in
+from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.population import server_samples
+from fldash.runs import identity
+from fldash.runs.identity import fingerprint
 from fldash.runs.store import RunStore
 from storage import Run, runs
-
-LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
-NOT_ENGINE = {"ui", "cli", "charts", "runs", "presets", "_app", "words.py", "estimate.py", "catalog.py"}
-NOT_ENGINE |= {"access.py", "contract.py", "manual.py", "sweep.py", "recommend.py", "flower", "tables"}
-
-
-@cache
-def engine_digest() -> str:
-    """Changes with any code that can change a result."""
-    root, digest = Path(inspect.getfile(fldash)).parent, hashlib.sha256()
-    for path in sorted(root.rglob("*.py")):
-        if path.relative_to(root).parts[0] not in NOT_ENGINE:
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES} | {"fldash code": engine_digest()[:12]}
-
-
-def _plugins_of(plan: Plan) -> list[plugins.Plugin]:
-    return plugins.behind(methods_in(plan.experiment))
-
-
-def versions(plan: Plan, threads: int) -> dict[str, str]:
-    """What a result depends on, besides the experiment."""
-    own = {f"plug-in {Path(one.origin).name}": one.digest for one in _plugins_of(plan)}
-    return (
-        library_versions() | own | {"data": plan.data.digest[:12], "device": plan.device.type, "threads": str(threads)}
-    )
-
-
-def fingerprint(plan: Plan, threads: int) -> str:
-    """Equal for runs that give the same numbers."""
-    settings = {
-        key: value for key, value in plan.experiment.to_dict().items() if key not in ("name", "notes", "device")
-    }
-    return hashlib.sha256(json.dumps([settings, versions(plan, threads)], sort_keys=True).encode()).hexdigest()
 
 
 def control_experiments(plan: Plan) -> dict[str, Experiment]:
@@ -98,6 +54,7 @@ def launch(
     control_plans = {kind: preflight(one) for kind, one in control_experiments(plan).items()} if controls else {}
     own = fingerprint(plan, threads)
     store.mark_interrupted()
+    identity.adopt_released_runs(store)
     with store.database.write() as connection:
         for twin in runs.with_fingerprint(connection, own) if unless_active else ():
             if twin.is_active and twin.name == experiment.name:
@@ -138,6 +95,7 @@ def _add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int
         experiment=experiment.to_dict(),
         about=about(plan),
         fingerprint=fingerprint(plan, threads),
+        versions=identity.versions(plan, threads),
         rounds_total=experiment.rounds,
         threads=threads,
         notices=plan.warnings,
@@ -183,7 +141,7 @@ def about(plan: Plan) -> dict[str, Any]:
         "defense_idea": experiment.rule.paragraphs(),
         "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
-        "plugins": [one.origin for one in _plugins_of(plan) if Path(one.origin).is_absolute()],
+        "plugins": [plugin.origin for plugin in identity.plugins_of(experiment) if Path(plugin.origin).is_absolute()],
         "settings": settings_in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,

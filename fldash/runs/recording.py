@@ -21,7 +21,7 @@ from fldash.defenses.base import recipe
 from fldash.engine.simulation import RoundRecord
 from fldash.kernels import update_map
 from fldash.runs import checkpoints, liveness, rows
-from fldash.runs.launch import library_versions
+from fldash.runs.identity import library_versions
 from fldash.runs.runner import explain
 from fldash.runs.store import open_store
 from storage import NotOwner, Run, rounds, runs

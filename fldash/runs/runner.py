@@ -20,7 +20,7 @@ from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.simulation import RoundRecord, Simulation
 from fldash.runs import checkpoints, rows
-from fldash.runs.launch import fingerprint, versions
+from fldash.runs.identity import fingerprint, stored_versions, versions
 from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
 
@@ -115,7 +115,7 @@ class _Runner:
 
     def _identity(self, plan: Plan, notices: list[str]) -> dict[str, Any]:
         """The versions and fingerprint to store, with a notice if they are not those that the run began with."""
-        before, now = self.run.versions, versions(plan, self.run.threads)
+        before, now = stored_versions(self.run), versions(plan, self.run.threads)
         changes = [
             f"{name} {before[name]} is now {now[name]}" for name in now if before.get(name, now[name]) != now[name]
         ]

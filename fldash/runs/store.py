@@ -105,6 +105,11 @@ class RunStore:
             controls = _own_controls(connection, run, among_active=False)
         self.remove([run_id, *controls])
 
+    def claim(self, owner: str, run_id: int | None = None, scheduler: str | None = None) -> Run | None:
+        """Take the given run, or else the next one for this machine or cluster, if it is queued."""
+        with self.database.write() as connection:
+            return runs.claim(connection, owner, run_id, scheduler)
+
     def remove(self, run_ids: Collection[int]) -> None:
         with self.database.write() as connection:
             for one in run_ids:

@@ -8,7 +8,8 @@ from fldash.core.errors import InputError
 from fldash.engine import estimate
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import preflight
-from fldash.runs.launch import control_experiments, find_or_add, fingerprint
+from fldash.runs.identity import adopt_released_runs, fingerprint
+from fldash.runs.launch import control_experiments, find_or_add
 from fldash.runs.store import RunStore
 from fldash.studies.sweep import Sweep
 from storage import runs, sweeps
@@ -25,6 +26,7 @@ class Prepared:
     """By fingerprint, each with whether it is only a control."""
 
     def missing(self, store: RunStore) -> list[Experiment]:
+        adopt_released_runs(store)
         with store.database.read() as connection:
             complete = runs.complete_fingerprints(connection)
         return [experiment for key, (experiment, _) in self.experiments.items() if key not in complete]
@@ -67,6 +69,7 @@ def core_seconds(experiments: list[Experiment]) -> float:
 
 def launch_sweep(store: RunStore, prepared: Prepared, scheduler: str | None = None) -> int:
     store.mark_interrupted()
+    adopt_released_runs(store)
     ids, reused = {}, 0
     for key, (experiment, is_control) in prepared.experiments.items():
         plan = preflight(experiment)

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from fldash.core import plugins
 from fldash.core.errors import InputError
 from fldash.engine.experiment import Experiment
-from fldash.runs import checkpoints, launch, liveness, rows
+from fldash.runs import checkpoints, identity, liveness, rows
 from fldash.runs.store import RunStore, open_store
 from fldash.runs.workers import pool
 from storage import NotOwner, Run, rounds, runs
@@ -79,11 +79,13 @@ class _Dispatcher:
         from fldash.runs.workers import remote
 
         sources = [(Path(plugin.origin).name, plugin.source) for plugin in plugins.use(run.about["plugins"])]
-        data, key = Experiment.parse(run.experiment).data.load(), f"run-{run.id}-{uuid4().hex}"
+        experiment = Experiment.parse(run.experiment)
+        data = experiment.data.load()
+        key = f"run-{run.id}-{uuid4().hex}"
         if (name := f"{data.digest}-{data.standardize}") not in self.data:
             with warnings.catch_warnings(action="ignore"):  # held by the scheduler, it outlives any worker
                 self.data[name] = self.client.submit(lambda: data, key=f"data-{name}")
-        job = remote.Job(key, self.queue.name, run.experiment, sources, launch.library_versions()["fldash code"])
+        job = remote.Job(key, self.queue.name, run.experiment, sources, identity.revisions(experiment))
         self.jobs[key] = _Job(run, self.client.submit(remote.compute, job, self.data[name], key=key))
 
     def _store(self, message: dict[str, Any]) -> None:

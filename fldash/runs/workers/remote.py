@@ -23,7 +23,7 @@ from fldash.engine.experiment import Experiment
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.runs import rows, runner
-from fldash.runs.launch import versions
+from fldash.runs.identity import versions
 from storage.database import plain
 
 _one_at_a_time = threading.Lock()  # plug-ins and torch's seed belong to the whole process
@@ -36,8 +36,8 @@ class Job:
     experiment: dict[str, Any]
     plugins: list[tuple[str, bytes]]
     """Each file's name and source."""
-    code: str
-    """The digest of the fldash that sent it."""
+    revisions: str
+    """Those of the fldash that sent it."""
 
 
 def compute(job: Job, data: Dataset) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _play(job: Job, data: Dataset) -> dict[str, Any]:
         values = values | {"data": source.parse(values["data"])}
     plan = preflight(Experiment.parse(values), data)
     own = versions(plan, 1)
-    if own["fldash code"] != job.code:
+    if own["revisions"] != job.revisions:
         raise InputError("The cluster has another version of fldash. Install the same one there.")
     simulation, client, attempt = Simulation(plan), get_client(), uuid4().hex
     queue, stop = Queue(job.queue, client), Event(job.key, client)

@@ -1,0 +1,115 @@
+"""When two runs are the same: equal settings, data, revisions, plug-ins and libraries give equal numbers."""
+
+import hashlib
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fldash import engine
+from fldash.core import plugins, registry
+from fldash.core.method import Method, Settings
+from fldash.core.parameters import Parameter, parameters_of
+from fldash.engine.experiment import Experiment, methods_in
+from fldash.engine.plan import Plan
+from fldash.runs.store import RunStore
+from storage import Run, runs
+
+LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "hdbscan")
+NOT_SETTINGS = ("name", "notes", "device")
+"""They change no number. The device that was really used is among the versions."""
+PREFIX = "r:"
+"""Tells a fingerprint from those of format 1, which were taken from the source code."""
+FORMAT_1_CODE = "cda3da41aed0"
+"""The source code of that release. Its engine and all its methods were at revision 1."""
+
+
+def essential_settings(experiment: dict[str, Any]) -> dict[str, Any]:
+    """Only the settings that differ from their defaults, so that adding a setting changes no stored experiment."""
+    return _without_defaults({key: experiment[key] for key in experiment if key not in NOT_SETTINGS}, Experiment)
+
+
+def _without_defaults(values: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
+    parameters = parameters_of(settings)
+    essential = {}
+    for key, value in values.items():
+        parameter = parameters.get(key)
+        if parameter is None:
+            essential[key] = value
+        elif (reduced := _reduced(value, parameter)) != _reduced(parameter.default, parameter):
+            essential[key] = reduced
+    return essential
+
+
+def _reduced(value: Any, parameter: Parameter) -> Any:
+    if value is None or not parameter.is_method:
+        return value
+    if isinstance(value, list):
+        return [_reduced(item, parameter) for item in value]
+    # The defaults of a plug-in or an imported data set can change at any time, so only their base's count.
+    return _without_defaults(value, registry.built_in(parameter.type).get(value["name"], parameter.type))
+
+
+def revisions(experiment: Experiment) -> str:
+    """Such as "engine 1, flame 2". A method at its first revision is not named."""
+    methods: list[Method] = [*methods_in(experiment), experiment.rule]
+    revised = sorted({f"{method.name} {method.revision}" for method in methods if method.revision > 1})
+    return ", ".join([f"engine {engine.REVISION}", *revised])
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+def plugins_of(experiment: Experiment) -> list[plugins.Plugin]:
+    return plugins.behind(methods_in(experiment))
+
+
+def versions(plan: Plan, threads: int) -> dict[str, str]:
+    """What a result depends on, besides the experiment."""
+    return {
+        **library_versions(),
+        "revisions": revisions(plan.experiment),
+        **{f"plug-in {Path(plugin.origin).name}": plugin.digest for plugin in plugins_of(plan.experiment)},
+        "data": plan.data.digest[:12],
+        "device": plan.device.type,
+        "threads": str(threads),
+    }
+
+
+def stored_versions(run: Run) -> dict[str, str]:
+    """A stored run's versions, as `versions` would have given them."""
+    stored = dict(run.versions)
+    if code := stored.pop("fldash code", None):
+        stored["revisions"] = "engine 1" if code == FORMAT_1_CODE else f"code {code}"
+    return stored
+
+
+def _digest(settings: dict[str, Any], versions: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps([settings, versions], sort_keys=True).encode()).hexdigest()
+
+
+def fingerprint(plan: Plan, threads: int) -> str:
+    """Equal for runs that give the same numbers."""
+    return PREFIX + _digest(essential_settings(plan.experiment.to_dict()), versions(plan, threads))
+
+
+def setup(run: Run) -> str:
+    """Equal for runs that differ only in their seed, or in the machine that computed them."""
+    settings = essential_settings(run.experiment)
+    settings.pop("seed", None)
+    stored = stored_versions(run)
+    plugin_digests = sorted(digest for name, digest in stored.items() if name.startswith("plug-in "))
+    return json.dumps([settings, stored.get("data"), stored.get("revisions"), plugin_digests], sort_keys=True)
+
+
+def adopt_released_runs(store: RunStore) -> None:
+    """Give today's fingerprint to each run of format 1 whose old one proves what it was computed from."""
+    with store.database.write() as connection:
+        for run in runs.with_other_fingerprint(connection, PREFIX):
+            settings = {key: value for key, value in run.experiment.items() if key not in NOT_SETTINGS}
+            if run.fingerprint == _digest(settings, run.versions):
+                adopted = PREFIX + _digest(essential_settings(run.experiment), stored_versions(run))
+                runs.change(connection, run.id, fingerprint=adopted)
