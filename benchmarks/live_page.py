@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 from fldash.charts import curves, heatmaps, inspection
 from fldash.results import outcome
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 from fldash.runs import RunStore, open_store
 from storage import Run, runs
 from storage.schema import client_rounds, rounds
@@ -55,7 +55,7 @@ def main() -> None:
         run = stored(store, small(clients=CLIENTS, rounds=10, defense="flame", attacks=[attack]))
         for last in (10, ROUNDS - 9):
             run = extend(store, run, last)
-            history, costs = History(store, run), []
+            history, costs = StoredRun(store, run), []
             refresh_seconds(history, run)
             for _ in range(9):
                 run = extend(store, run, run.rounds_done + 1)

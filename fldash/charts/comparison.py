@@ -1,6 +1,5 @@
 """Several runs side by side. Those that differ only in their seed form one group."""
 
-import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ import pandas as pd
 
 from fldash.charts import curves
 from fldash.charts.style import SERIES, Chart, Trace, round_axis, tint
+from fldash.charts.thinning import thinned
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.stored_run import History, thinned
+from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
 
-NOT_SETTINGS = ("name", "notes", "seed", "device")
 OUTCOMES = ("accuracy", "attack_success", "optimality_gap", "tpr", "fpr")
 DASHES = ("solid", "dash", "dot", "dashdot")
 
@@ -22,16 +21,16 @@ DASHES = ("solid", "dash", "dot", "dashdot")
 @dataclass(frozen=True)
 class Group:
     letter: str
-    histories: list[History]
+    members: list[StoredRun]
 
     @property
     def name(self) -> str:
-        return f"{self.letter}: {self.histories[0].run.name}"
+        return f"{self.letter}: {self.members[0].run.name}"
 
     @property
-    def seeds(self) -> list[History]:
+    def seeds(self) -> list[StoredRun]:
         """One run for each seed, the most advanced: a repeat is no further evidence."""
-        by_progress = sorted(self.histories, key=lambda one: one.last_round)
+        by_progress = sorted(self.members, key=lambda one: one.last_round)
         return list({one.run.experiment.get("seed"): one for one in by_progress}.values())
 
     def finals(self, metric: str) -> list[float]:
@@ -39,21 +38,22 @@ class Group:
         return [value for run in runs if (value := run.final.get(metric)) is not None]
 
 
-def grouped(histories: Sequence[History]) -> list[Group]:
-    found: dict[str, list[History]] = {}
-    for history in histories:
-        settings = {key: value for key, value in history.run.experiment.items() if key not in NOT_SETTINGS}
+def grouped(histories: Sequence[StoredRun]) -> list[Group]:
+    from fldash.runs import identity  # loads torch
+
+    found: dict[str, list[StoredRun]] = {}
+    for stored in histories:
         # Real federations with equal settings may differ in everything else.
-        key = str(history.run.id) if history.run.is_recorded else json.dumps(settings, sort_keys=True)
-        found.setdefault(key, []).append(history)
+        key = identity.setup(stored.run) if stored.run.has_experiment else str(stored.run.id)
+        found.setdefault(key, []).append(stored)
     return [Group(chr(65 + index) if index < 26 else str(index + 1), one) for index, one in enumerate(found.values())]
 
 
 def curve(groups: Sequence[Group], metric: str) -> Chart | None:
     traces: list[Trace] = []
-    lines, last = [], max(one.run.rounds_total for group in groups for one in group.histories)
+    lines, last = [], max(one.run.rounds_total for group in groups for one in group.members)
     for index, group in enumerate(groups):
-        columns = [one.metrics[metric] for one in group.seeds if one.has(metric)]
+        columns = [one.rounds[metric] for one in group.seeds if one.has(metric)]
         if not columns:
             continue
         # Only rounds that every seed has reached, or the mean would jump where one ends.
@@ -76,7 +76,7 @@ def curve(groups: Sequence[Group], metric: str) -> Chart | None:
         "margin": {"r": 25},
     }
     title, subtitle = curves.HEADINGS[metric]
-    if any(one.run.is_recorded and one.has(metric) for group in groups for one in group.histories):
+    if any(one.run.is_recorded and one.has(metric) for group in groups for one in group.members):
         subtitle = f"{vocabulary.METRICS[metric]} as each run measured it, perhaps on different samples"
     return Chart(title, subtitle + ". Band: lowest to highest seed" * bool(traces), traces + lines, layout, 280)
 
@@ -98,7 +98,7 @@ def outcomes(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
 
 
 def _seeds(group: Group) -> str:
-    if (run := group.histories[0].run).is_recorded:
+    if (run := group.members[0].run).is_recorded:
         return f"recorded, {run.status}"
     statuses = pd.Series([one.run.status for one in group.seeds]).value_counts()
     return ", ".join(f"{count} {status}" for status, count in statuses.items())
@@ -110,7 +110,7 @@ def _source(run: Run) -> str:
 
 def differences(groups: Sequence[Group]) -> pd.DataFrame:
     """One row for each setting in which the groups differ."""
-    runs = {group.letter: group.histories[0].run for group in groups}
+    runs = {group.letter: group.members[0].run for group in groups}
     table = pd.DataFrame({letter: run.about["settings"] | {"Source": _source(run)} for letter, run in runs.items()})
     # A method's own settings differ only among the groups that use it; an attack that some lack is a difference.
     is_nested = table.index.str.contains(":")

@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 
 from fldash.charts.style import LINES, ROLE_COLORS, SERIES, Chart, Trace, round_axis, text, tint
+from fldash.charts.thinning import thinned
 from fldash.results import vocabulary
-from fldash.results.stored_run import History, attack_names, thinned
+from fldash.results.stored_attacks import attacks_of
+from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
 
 MOST_POINTS = 600
@@ -52,10 +54,10 @@ def value_axis(metric: str) -> dict[str, Any]:
 def attack_bands(run: Run) -> list[dict[str, Any]]:
     """Shading for the rounds in which an attack is active."""
     spans = []
-    for settings, attack in zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True):
-        active = range(settings["start"], min(settings.get("end", math.inf), run.rounds_total) + 1, settings["period"])
-        if active and attack["role"] == "attacker" and not run.experiment["attack_free"]:
-            one_by_one = settings["period"] > 1 and len(active) <= MOST_BANDS
+    for attack in attacks_of(run):
+        if attack.is_hostile:
+            active = attack.active_rounds
+            one_by_one = active.step > 1 and len(active) <= MOST_BANDS
             spans += [(round, round) for round in active] if one_by_one else [(active[0], active[-1])]
     merged: list[list[int]] = []
     for first, last in sorted(spans):
@@ -110,48 +112,47 @@ def _by_round(run: Run, metric: str, traces: list[Trace], headings: tuple[str, s
     return Chart(headings[0], headings[1] + (". Shaded: under attack" if bands else ""), traces, layout, height)
 
 
-def curve(history: History, controls: dict[str, History], metric: str) -> Chart:
+def curve(stored: StoredRun, controls: dict[str, StoredRun], metric: str) -> Chart:
     value_format = ".1%" if is_rate(metric) else ".3g"
     traces = [
-        line(one.metrics[metric], vocabulary.CONTROLS[kind], LINES[kind], value_format)
-        for kind, one in controls.items()
+        line(one.rounds[metric], vocabulary.CONTROLS[kind], LINES[kind], value_format) for kind, one in controls.items()
     ]
-    traces.append(line(history.metrics[metric], "This run", LINES["run"], value_format))
+    traces.append(line(stored.rounds[metric], "This run", LINES["run"], value_format))
     title, subtitle = HEADINGS[metric]
-    if history.run.is_recorded:  # what its samples and its loss function are is not known
-        subtitle = f"{vocabulary.METRICS[metric]}, {vocabulary.EVALUATORS[history.run.about['evaluated_by']].lower()}"
-    return _by_round(history.run, metric, traces, (title, subtitle))
+    if stored.run.is_recorded:  # what its samples and its loss function are is not known
+        subtitle = f"{vocabulary.METRICS[metric]}, {vocabulary.EVALUATORS[stored.run.about['evaluated_by']].lower()}"
+    return _by_round(stored.run, metric, traces, (title, subtitle))
 
 
-def success_by_attack(history: History) -> Chart | None:
+def success_by_attack(stored: StoredRun) -> Chart | None:
     """For a mix with several targeted attacks, whose headline figure is only the highest."""
-    table = pd.DataFrame(history.metrics["success_by_attack"].tolist(), index=history.metrics.index, dtype=float)
+    table = pd.DataFrame(stored.rounds["success_by_attack"].tolist(), index=stored.rounds.index, dtype=float)
     if len(table.columns) < 2:
         return None
-    names = attack_names(history.run)
+    names = [attack.label for attack in attacks_of(stored.run)]
     traces = [
         line(table[number], names[int(number)], {"color": SERIES[(index + 2) % len(SERIES)], "width": 2})
         for index, number in enumerate(table)
     ]
-    return _by_round(history.run, "attack_success", traces, ("Which attack works?", "Success of each targeted attack"))
+    return _by_round(stored.run, "attack_success", traces, ("Which attack works?", "Success of each targeted attack"))
 
 
-def headline(history: History, controls: dict[str, History]) -> dict[str, Chart]:
-    metrics = ("accuracy", "loss") if history.run.is_recorded else ("accuracy", "attack_success", *LOG_METRICS)
-    return {metric: curve(history, controls, metric) for metric in metrics if history.has(metric)}
+def headline(stored: StoredRun, controls: dict[str, StoredRun]) -> dict[str, Chart]:
+    metrics = ("accuracy", "loss") if stored.run.is_recorded else ("accuracy", "attack_success", *LOG_METRICS)
+    return {metric: curve(stored, controls, metric) for metric in metrics if stored.has(metric)}
 
 
-def facts(history: History) -> dict[str, Chart]:
+def facts(stored: StoredRun) -> dict[str, Chart]:
     """What the defense reported of each round as a whole, where that is worth a curve."""
-    latest, charts = history.facts(history.last_round)["facts"], {}
+    latest, charts = stored.facts(stored.last_round)["facts"], {}
     headings = {
         "masked": ("How much of the model stood still?", "Share of coordinates masked or reversed by the sign vote"),
         "epsilon": ("How much privacy is spent?", f"Epsilon so far, at delta {latest.get('delta')}; lower is better"),
     }
-    shown = history.metrics["evidence"].loc[thinned(history.metrics.index, MOST_POINTS)]
+    shown = stored.rounds["evidence"].loc[thinned(stored.rounds.index, MOST_POINTS)]
     for name, heading in headings.items():
         series = shown.map(lambda stored, name=name: stored["facts"].get(name)).astype(float)
         if series.notna().any():
             trace = line(series, "This run", LINES["run"], ".1%" if is_rate(name) else ".3g")
-            charts[name] = _by_round(history.run, name, [trace], heading)
+            charts[name] = _by_round(stored.run, name, [trace], heading)
     return charts

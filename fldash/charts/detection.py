@@ -6,36 +6,36 @@ import pandas as pd
 from fldash.charts.style import KEPT, LEFT_OUT, LINES, ROLE_COLORS, Chart, scale_to, text
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 
 MOST_NODES = 8
 
 
-def verdict_table(history: History, round: int) -> pd.DataFrame | None:
+def verdict_table(stored: StoredRun, round: int) -> pd.DataFrame | None:
     """How many clients of each true type got each verdict, if the defense tells types apart."""
-    evidence = history.evidence(round=round)
+    evidence = stored.evidence_of(round=round)
     if evidence["verdict"].isna().all():
         return None
-    if history.run.is_recorded:
+    if stored.run.is_recorded:
         counted = evidence["verdict"].value_counts().rename(lambda code: vocabulary.VERDICTS.get(code, code))
         return counted.rename_axis("Verdict").reset_index(name="Nodes")
-    types = [attack["family"] for attack in history.run.about["attacks"]]
+    types = [attack["family"] for attack in stored.run.about["attacks"]]
     counts = pd.crosstab(evidence["group"], evidence["verdict"])
     shown = [code for code in vocabulary.VERDICTS if code != "invalid" or code in counts]
     counts = counts.reindex(columns=list(dict.fromkeys([*shown, *counts])), fill_value=0)
     table = counts.map(lambda count: str(count or "")).rename(columns=lambda code: vocabulary.VERDICTS.get(code, code))
-    attack_of = history.roster.groupby("group")["attack"].first()
+    attack_of = stored.roster.groupby("group")["attack"].first()
     right = [vocabulary.VERDICTS.get([*types, "normal"][attack_of[group]], formatting.MISSING) for group in table.index]
     table.insert(0, "Right verdict", right)
     return table.rename_axis(index="Really", columns=None).reset_index()
 
 
-def by_node(history: History) -> list[Chart]:
+def by_node(stored: StoredRun) -> list[Chart]:
     """With no truth to group by: the nodes that were left out most often."""
-    if not (left_out := history.left_out_by_client()):
+    if not (left_out := stored.left_out_by_client()):
         return []
-    shares = pd.Series(left_out).reindex(history.roster.index).dropna().nlargest(MOST_NODES)
-    names = history.roster.loc[shares.index, "name"]
+    shares = pd.Series(left_out).reindex(stored.roster.index).dropna().nlargest(MOST_NODES)
+    names = stored.roster.loc[shares.index, "name"]
     trace = {"type": "bar", "orientation": "h", "x": shares.tolist(), "y": names.map(text).tolist()}
     trace |= {"marker": {"color": LEFT_OUT}, "texttemplate": "%{x:.0%}", "textposition": "outside", "hoverinfo": "none"}
     layout = {"xaxis": {"range": [0, 1.2], "visible": False}, "yaxis": {"autorange": "reversed", "dtick": 1}}
@@ -43,11 +43,11 @@ def by_node(history: History) -> list[Chart]:
     return [Chart("Who was left out most?", subtitle, [trace], layout, height=235)]
 
 
-def by_group(history: History) -> list[Chart]:
+def by_group(stored: StoredRun) -> list[Chart]:
     """For each kind of client: how often it was left out, and how much say it had."""
-    if history.run.is_recorded:
-        return by_node(history)
-    groups = history.group_totals()
+    if stored.run.is_recorded:
+        return by_node(stored)
+    groups = stored.group_totals()
     if groups.empty:
         return []
 
@@ -74,11 +74,11 @@ def _recall(confusion: np.ndarray) -> np.ndarray:
     return confusion / np.where(confusion.any(axis=1), confusion.sum(axis=1), np.nan)[:, None]
 
 
-def by_class(history: History, controls: dict[str, History]) -> list[Chart]:
-    if not (found := history.confusion()):
+def by_class(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Chart]:
+    if not (found := stored.confusion()):
         return []
     round, confusion = found
-    names = [text(name) for name in history.run.about["classes"]]
+    names = [text(name) for name in stored.run.about["classes"]]
     common = {"x": names, "hovertemplate": "%{y:.1%}"}
     recall = [{"type": "bar", "name": "This run", "y": _recall(confusion).diagonal().tolist(), **common}]
     for (kind, control), symbol in zip(controls.items(), ("diamond", "circle-open"), strict=False):

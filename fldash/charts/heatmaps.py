@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, round_axis, text, tint
+from fldash.charts.thinning import thinned
 from fldash.core import formatting
-from fldash.results.stored_run import History, thinned
+from fldash.results.stored_run import StoredRun
 
 MOST_ROUNDS = 150
 MOST_ROWS = 120
@@ -81,21 +82,21 @@ def _named_frame(rows: Rows, names: list[str], first: float, last: float) -> dic
     return {"xaxis": round_axis(first, last), "yaxis": y_axis, "margin": {"b": 80}}
 
 
-def heatmaps(history: History, span: tuple[int, int] | None = None) -> dict[str, Chart]:
+def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str, Chart]:
     """Weight, clip factor and cluster, for the rounds in `span` or all so far."""
-    if history.roster.empty:
+    if stored.roster.empty:
         return {}
-    recorded = history.metrics.loc[slice(*span) if span else slice(None)].index
+    recorded = stored.rounds.loc[slice(*span) if span else slice(None)].index
     shown = thinned(recorded, MOST_ROUNDS)
-    rows, grids = rows_of(history.roster), history.grids(shown)
-    facts = history.metrics["evidence"].loc[shown].tolist()
+    rows, grids = rows_of(stored.roster), stored.grids(shown)
+    facts = stored.rounds["evidence"].loc[shown].tolist()
     are_shares = any(one["weights_are_shares"] for one in facts)
     weights = grids["weight"] / np.array([1 if are_shares else one["total_weight"] or 1 for one in facts])
     half_step = (shown[1] - shown[0]) / 2 if len(shown) > 1 else 0.5
-    ends = shown[0] - half_step, (span[1] if span else history.run.rounds_total) + half_step
-    names = history.roster["name"].tolist()
-    sites = names if history.run.about.get("sites") else []
-    layout = _named_frame(rows, names, *ends) if history.run.is_recorded else _frame(rows, *ends, sites)
+    ends = shown[0] - half_step, (span[1] if span else stored.run.rounds_total) + half_step
+    names = stored.roster["name"].tolist()
+    sites = names if stored.run.about.get("sites") else []
+    layout = _named_frame(rows, names, *ends) if stored.run.is_recorded else _frame(rows, *ends, sites)
     sampled = f" {len(shown)} of {len(recorded):,} rounds shown." if len(shown) < len(recorded) else ""
 
     def heatmap(title: str, subtitle: str, values: np.ndarray, hover: str, bar: dict[str, Any], **style: Any) -> Chart:

@@ -8,34 +8,32 @@ import pandas as pd
 from fldash.charts.style import DECISIONS, KEPT, LEFT_OUT, ROLE_SYMBOLS, TURNED_DOWN, Chart, Trace, text
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 
 HEIGHT = 330
 
 
 def decisions(evidence: pd.DataFrame) -> pd.Series:
     """Kept, turned down or left out, for each row."""
-    turned_down = (evidence["clip_factor"] < 1) | evidence["reason"].map(vocabulary.reason).str.startswith(
-        "turned down"
-    )
+    turned_down = (evidence["clip_factor"] < 1) | evidence["reason"].isin(vocabulary.TURNED_DOWN)
     return pd.Series(
         np.select([~evidence["selected"], turned_down], ["Left out", "Turned down"], "Kept"), evidence.index
     )
 
 
-def funnel(history: History, round: int) -> tuple[list[str], list[str]]:
+def funnel(stored: StoredRun, round: int) -> tuple[list[str], list[str]]:
     """What passed each stage, and the round's other facts."""
-    stored = history.facts(round)
-    facts = {name: value for name, value in stored["facts"].items() if name != "delta"}
+    reported = stored.facts(round)
+    facts = {name: value for name, value in reported["facts"].items() if name != "delta"}
     return (
-        [f"{count:,} {vocabulary.label(label)}" for label, count in stored["funnel"]],
+        [f"{count:,} {vocabulary.label(label)}" for label, count in reported["funnel"]],
         [f"{vocabulary.label(name)} {vocabulary.fact(name, value)}" for name, value in facts.items()],
     )
 
 
 def _points(evidence: pd.DataFrame, x: Any, y: Any, colors: pd.Series, legend: dict[str, str]) -> list[Trace]:
     hover = [
-        text(name if role == vocabulary.UNKNOWN_ROLE else f"{name}, really {group.lower()}")
+        text(name if role not in vocabulary.ROLES else f"{name}, really {group.lower()}")
         + f"<br>{text(formatting.capital(vocabulary.reason(reason)))}"
         for name, role, group, reason in evidence[["name", "role", "group", "reason"]].itertuples(index=False)
     ]
@@ -92,8 +90,8 @@ def _against_line(evidence: pd.DataFrame, column: str, line: float | None, name:
     return traces, {"xaxis": {"visible": False}, "yaxis": y_axis}
 
 
-def round_charts(history: History, round: int) -> dict[str, Chart | None]:
-    evidence, facts = history.evidence(round=round), history.facts(round)
+def round_charts(stored: StoredRun, round: int) -> dict[str, Chart | None]:
+    evidence, facts = stored.evidence_of(round=round), stored.facts(round)
     if evidence.empty:
         return {}
     bound = facts["facts"].get("clip_bound")

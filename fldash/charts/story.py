@@ -6,9 +6,10 @@ import pandas as pd
 
 from fldash.charts.inspection import decisions
 from fldash.charts.style import DECISIONS, ROLE_COLORS, Chart, round_axis, text
+from fldash.charts.thinning import thinned
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.stored_run import History, thinned
+from fldash.results.stored_run import StoredRun
 
 MOST_BARS = 300
 
@@ -21,8 +22,8 @@ class Story:
     charts: dict[str, Chart | None]
 
 
-def round_sentence(history: History, client: int, round: int) -> str:
-    everyone, facts = history.evidence(round=round), history.facts(round)
+def round_sentence(stored: StoredRun, client: int, round: int) -> str:
+    everyone, facts = stored.evidence_of(round=round), stored.facts(round)
     own = everyone[everyone["client"] == client]
     if own.empty:
         return f"Round {round}: no update came from it."
@@ -50,9 +51,9 @@ def round_sentence(history: History, client: int, round: int) -> str:
     return " ".join(parts)
 
 
-def _truth(history: History, client: int) -> str:
-    own, attacks = history.roster.loc[client], history.run.about["attacks"]
-    if history.run.is_recorded:
+def _truth(stored: StoredRun, client: int) -> str:
+    own, attacks = stored.roster.loc[client], stored.run.about["attacks"]
+    if stored.run.is_recorded:
         claims = f"It claims {formatting.plural(own['samples'], 'sample')}. " if own["samples"] else ""
         return claims + vocabulary.NO_TRUTH
     holds = f"It holds {formatting.plural(own['samples'], 'sample')}."
@@ -62,16 +63,16 @@ def _truth(history: History, client: int) -> str:
     return f"Really {role} ({own['group'].lower()}). {holds} {attacks[own['attack']]['idea']}"
 
 
-def story(history: History, client: int, round: int) -> Story:
-    own, past = history.roster.loc[client], history.evidence(client=client)
-    past = past[past["round"] <= history.last_round].set_index("round")
+def story(stored: StoredRun, client: int, round: int) -> Story:
+    own, past = stored.roster.loc[client], stored.evidence_of(client=client)
+    past = past[past["round"] <= stored.last_round].set_index("round")
     past["decision"] = decisions(past) if len(past) else ""
     counts = past["decision"].value_counts()
     told = ", ".join(f"{name.lower()} in {counts[name]:,}" for name in DECISIONS if name in counts)
     record = f"Of {formatting.plural(len(past), 'recorded round')} it was {told}." if told else "It has sent nothing."
 
     shown = past.loc[thinned(past.index, MOST_BARS)]
-    facts = history.metrics["evidence"].loc[shown.index]
+    facts = stored.rounds["evidence"].loc[shown.index]
     are_shares = any(one["weights_are_shares"] for one in facts)
     shares = shown["weight"] / [1 if are_shares else one["total_weight"] or 1 for one in facts]
 
@@ -93,16 +94,16 @@ def story(history: History, client: int, round: int) -> Story:
             if len(chosen := values[shown["decision"] == name])
         ]
         y_axis = {"rangemode": "tozero", "tickformat": value_format}
-        layout = {"xaxis": round_axis(0.5, history.run.rounds_total + 0.5), "yaxis": y_axis, "showlegend": True}
+        layout = {"xaxis": round_axis(0.5, stored.run.rounds_total + 0.5), "yaxis": y_axis, "showlegend": True}
         return Chart(title, subtitle, traces, layout | {"margin": {"b": 75}})
 
-    classes = {"type": "bar", "x": [text(name) for name in history.run.about["classes"]], "y": own["class_counts"]}
+    classes = {"type": "bar", "x": [text(name) for name in stored.run.about["classes"]], "y": own["class_counts"]}
     classes |= {"marker": {"color": ROLE_COLORS[own["role"]]}, "hovertemplate": "%{y} samples of %{x}<extra></extra>"}
     data = Chart("Its data", "Samples by true class", [classes], {"xaxis": {"type": "category"}})
     say = "Share of coordinates" if are_shares else "Share of the weight"
     charts: dict[str, Chart | None] = {
-        "data": None if history.run.is_recorded else data,
+        "data": None if stored.run.is_recorded else data,
         "weight": by_round("Its say", say, shares, ".1%"),
         "norm": by_round("How hard it pushed", "The length of its update", shown["update_norm"], ".3~g"),
     }
-    return Story(_truth(history, client), record, round_sentence(history, client, round), charts)
+    return Story(_truth(stored, client), record, round_sentence(stored, client, round), charts)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeR
 from rich.table import Table
 
 from fldash.core import formatting
-from fldash.results import vocabulary
+from fldash.results import stored_attacks, vocabulary
 from fldash.runs import Run
 from fldash.runs.store import summary
 
@@ -42,7 +42,7 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
         return
     out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
     out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {formatting.plural(run.rounds_total, 'round')}")
-    out.print(vocabulary.describe(run.experiment, run.about))
+    out.print(stored_attacks.describe(run))
     compared = {"This run": run} | {vocabulary.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
     table = Table("", *compared, box=None, pad_edge=False)
     for key, title in vocabulary.METRICS.items():

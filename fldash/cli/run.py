@@ -17,9 +17,8 @@ from fldash.cli.output import AsJson, RunId, errors, print_run, printable, progr
 from fldash.core import limits
 from fldash.core.errors import InputError
 from fldash.presets import preset_names, preset_path
-from fldash.runs import RunStore, liveness, open_store
+from fldash.runs import Run, RunStore, liveness, open_store
 from fldash.runs.workers import pool
-from storage import Run, runs
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
@@ -156,9 +155,7 @@ def _await_control(store: RunStore, run: Run, control_id: int, stopping: threadi
         if stopping.is_set():
             store.stop(run.id)
             return
-        with store.database.write() as connection:
-            claimed = runs.claim(connection, str(run.owner), control_id)
-        if claimed:
+        if claimed := store.claim(str(run.owner), control_id):
             _compute(store, claimed, stopping)
         else:
             time.sleep(0.2)

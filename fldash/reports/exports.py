@@ -34,7 +34,9 @@ def files(run: StoredRun) -> dict[str, Callable[[], bytes]]:
 
     found = {name: make for table in TABLES for name, make in table_files(table).items()}
     # A real federation's settings are no experiment that `fldash run` could repeat.
-    found["settings.toml" if run._is_recorded else "experiment.toml"] = lambda: write_toml(run.experiment).encode()
+    found["experiment.toml" if run.run.has_experiment else "settings.toml"] = lambda: write_toml(
+        run.experiment
+    ).encode()
     return found | ({"model.safetensors": run.model_path.read_bytes} if run.model_path else {})
 
 

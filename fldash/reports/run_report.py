@@ -11,8 +11,8 @@ from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
 from fldash.reports.tables import table_html
-from fldash.results import outcome, sites, vocabulary
-from fldash.results.stored_run import History
+from fldash.results import outcome, sites, stored_attacks, vocabulary
+from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, RunStore
 
 
@@ -30,7 +30,7 @@ def _payloads(charts: Iterable[Chart | None]) -> list[dict[str, Any]]:
 
 def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str, str]:
     """The sticker's 2 x 2 as HTML, or else why it is missing."""
-    if not outcome.has_sticker(run) or run.status != "finished":
+    if not stored_attacks.has_sticker(run) or run.status != "finished":
         return "", ""
     from fldash.reports.sticker import Gallery
 
@@ -44,14 +44,14 @@ def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str,
         return "", f"The pictures cannot be shown. {error}"
 
 
-def _section(store: RunStore, history: History) -> dict[str, Any]:
-    run, last = history.run, history.last_round
+def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
+    run, last = stored.run, stored.last_round
     control_runs = store.controls(run)
-    controls = {kind: History(store, one) for kind, one in control_runs.items()}
+    controls = {kind: StoredRun(store, one) for kind, one in control_runs.items()}
     section = {
         "run": run,
-        "summary": vocabulary.describe(run.experiment, run.about),
-        "outcome": outcome.outcome(history, controls),
+        "summary": stored_attacks.describe(run),
+        "outcome": outcome.outcome(stored, controls),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
         "attacks": list(zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True)),
         "toml": write_toml(run.experiment),
@@ -60,24 +60,24 @@ def _section(store: RunStore, history: History) -> dict[str, Any]:
     }
     if not last:
         return section
-    steps, facts = inspection.funnel(history, last)
+    steps, facts = inspection.funnel(stored, last)
     return section | {
-        "tiles": outcome.tiles(history, controls),
-        "curves": curves.headline(history, controls).values(),
+        "tiles": outcome.tiles(stored, controls),
+        "curves": curves.headline(stored, controls).values(),
         "pictures": _pictures(store, run, control_runs),
-        "heatmaps": heatmaps.heatmaps(history).values(),
-        "groups": [*detection.by_group(history), *curves.facts(history).values()],
-        "verdicts": detection.verdict_table(history, last),
+        "heatmaps": heatmaps.heatmaps(stored).values(),
+        "groups": [*detection.by_group(stored), *curves.facts(stored).values()],
+        "verdicts": detection.verdict_table(stored, last),
         "funnel": " → ".join(steps) + "".join(f"; {fact}" for fact in facts),
-        "inspection": inspection.round_charts(history, last).values(),
-        "sites": sites.site_table(history),
+        "inspection": inspection.round_charts(stored, last).values(),
+        "sites": sites.site_table(stored),
         "sites_note": sites.NOTE,
-        "classes": detection.by_class(history, controls),
+        "classes": detection.by_class(stored, controls),
     }
 
 
 def report(store: RunStore, run_ids: Sequence[int]) -> str:
-    histories = [History(store, store.get(run_id)) for run_id in dict.fromkeys(run_ids)]
+    histories = [StoredRun(store, store.get(run_id)) for run_id in dict.fromkeys(run_ids)]
     compared = None
     if len(histories) > 1:
         groups = comparison.grouped(histories)

@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 from fldash.core import formatting
 from fldash.core.formatting import percent
 from fldash.results import vocabulary
-from fldash.results.stored_run import History
-from storage import Run
+from fldash.results.harm import harm
+from fldash.results.stored_attacks import attacks_of, has_attackers
+from fldash.results.stored_run import StoredRun
+from fldash.runs import Run
 
-SLIGHT_ACCURACY_LOSS = 0.03
-SLIGHT_SUCCESS = 0.05
-"""Differences up to these count as no harm."""
+SLIGHT_HARM = 0.05
+"""Harm up to this counts as none."""
 
 Tone = Literal["good", "bad", "neutral"]
 
@@ -30,22 +31,6 @@ class Tile:
     help: str
 
 
-def has_attackers(history: History) -> bool:
-    run = history.run
-    pairs = zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True)
-    active = any(attack["role"] == "attacker" and settings["start"] <= run.rounds_total for settings, attack in pairs)
-    return active and not run.experiment["attack_free"]
-
-
-def is_targeted(history: History) -> bool:
-    return any(attack["is_targeted"] for attack in history.run.about["attacks"])
-
-
-def has_sticker(run: Run) -> bool:
-    """Whether there is a backdoor to show on a picture."""
-    return run.about["is_image"] and any(attack["is_trigger"] for attack in run.about["attacks"])
-
-
 def control_notices(run: Run, controls: dict[str, Run]) -> list[str]:
     notices = []
     for kind in run.controls:
@@ -57,7 +42,7 @@ def control_notices(run: Run, controls: dict[str, Run]) -> list[str]:
     return notices
 
 
-def _control_value(control: History, metric: str, round: int) -> str:
+def _control_value(control: StoredRun, metric: str, round: int) -> str:
     if control.run.status == "diverged" and control.last_round <= round:
         return "diverged"
     if not control.last_round:
@@ -66,25 +51,25 @@ def _control_value(control: History, metric: str, round: int) -> str:
     return (formatting.number if metric == "optimality_gap" else percent)(control.value(metric, round)) + behind
 
 
-def _recorded_tiles(history: History) -> list[Tile]:
+def _recorded_tiles(stored: StoredRun) -> list[Tile]:
     """Only what a server can know."""
 
     def score(metric: str, show: Callable[[float], str]) -> Tile:
-        title, source = vocabulary.METRICS[metric], vocabulary.EVALUATORS[history.run.about["evaluated_by"]]
+        title, source = vocabulary.METRICS[metric], vocabulary.EVALUATORS[stored.run.about["evaluated_by"]]
         help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the nodes' evaluations."
-        if not (latest := history.latest(metric)):
+        if not (latest := stored.latest(metric)):
             return Tile(title, formatting.MISSING, "Not reported", help)
-        return Tile(title, show(latest[1]), source + f", in round {latest[0]}" * (latest[0] < history.last_round), help)
+        return Tile(title, show(latest[1]), source + f", in round {latest[0]}" * (latest[0] < stored.last_round), help)
 
-    replies, share = history.evidence(round=history.last_round), history.left_out_share()
+    replies, share = stored.evidence_of(round=stored.last_round), stored.left_out_share()
     invalid = int((replies["reason"] == "invalid").sum())
     return [
         score("accuracy", percent),
         score("loss", formatting.number),
         Tile(
-            f"Replies in round {history.last_round:,}",
+            f"Replies in round {stored.last_round:,}",
             f"{len(replies):,}",
-            f"{invalid:,} unusable · {formatting.plural(len(history.roster), 'node')} seen in all",
+            f"{invalid:,} unusable · {formatting.plural(len(stored.roster), 'node')} seen in all",
             "A reply is unusable if it is an error, is malformed, or holds values that are not finite.",
         ),
         Tile(
@@ -96,10 +81,10 @@ def _recorded_tiles(history: History) -> list[Tile]:
     ]
 
 
-def _recorded_outcome(history: History) -> Outcome:
+def _recorded_outcome(stored: StoredRun) -> Outcome:
     """Never good or bad: that would take the truth, and controls."""
-    last, share, parts = history.last_round, history.left_out_share(), []
-    if latest := history.latest("accuracy"):
+    last, share, parts = stored.last_round, stored.left_out_share(), []
+    if latest := stored.latest("accuracy"):
         parts.append(f"accuracy is {percent(latest[1])}" + f" (as of round {latest[0]})" * (latest[0] < last))
     if share is not None:
         parts.append(f"{percent(share)} of the updates were left out")
@@ -108,29 +93,31 @@ def _recorded_outcome(history: History) -> Outcome:
     return Outcome("neutral", f"{told} This is a real federation, so whether anyone attacks is not known.")
 
 
-def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
-    if history.run.is_recorded:
-        return _recorded_tiles(history)
+def tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Tile]:
+    if stored.run.is_recorded:
+        return _recorded_tiles(stored)
+
+    is_targeted = any(attack.is_targeted for attack in attacks_of(stored.run))
 
     def against(metric: str) -> str:
         values = (
-            f"{vocabulary.CONTROLS[kind]} {_control_value(one, metric, history.last_round)}"
+            f"{vocabulary.CONTROLS[kind]} {_control_value(one, metric, stored.last_round)}"
             for kind, one in controls.items()
         )
         return " · ".join(values) or "No controls to compare with"
 
     def left_out(label: str, metric: str, help: str) -> Tile:
-        value = history.value(f"pooled_{metric}")
+        value = stored.value(f"pooled_{metric}")
         if value is not None:
-            note = "Over all rounds so far" if history.run.is_active else "Over all rounds"
-            if metric == "tpr" and history.has("attacker_weight"):
-                note += f" · {percent(history.metrics['attacker_weight'].mean())} of the weight"
+            note = "Over all rounds so far" if stored.run.is_active else "Over all rounds"
+            if metric == "tpr" and stored.has("attacker_weight"):
+                note += f" · {percent(stored.rounds['attacker_weight'].mean())} of the weight"
             return Tile(label, percent(value), note, help)
-        if history.last_round and history.value("pooled_fpr") is None and history.value("pooled_tpr") is None:
+        if stored.last_round and stored.value("pooled_fpr") is None and stored.value("pooled_tpr") is None:
             return Tile(
                 label,
                 formatting.MISSING,
-                "No client is judged as a whole" + (" yet" if history.run.is_active else ""),
+                "No client is judged as a whole" + (" yet" if stored.run.is_active else ""),
                 help,
             )
         return Tile(label, formatting.MISSING, "None has taken part", help)
@@ -138,21 +125,21 @@ def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
     return [
         Tile(
             "Accuracy",
-            percent(history.value("accuracy")),
+            percent(stored.value("accuracy")),
             against("accuracy"),
             "The share of clean test samples that the model gets right.",
         ),
         Tile(
             "Optimality gap",
-            formatting.number(history.value("optimality_gap")),
+            formatting.number(stored.value("optimality_gap")),
             against("optimality_gap"),
             "How far the training loss is above the lowest possible.",
         )
-        if history.has("optimality_gap") and not is_targeted(history)
+        if stored.has("optimality_gap") and not is_targeted
         else Tile(
             "Attack success",
-            percent(history.value("attack_success")),
-            against("attack_success") if is_targeted(history) else "No attack aims at one answer",
+            percent(stored.value("attack_success")),
+            against("attack_success") if is_targeted else "No attack aims at one answer",
             "The share of targeted test samples that get the answer that the attacker wants. Some do by plain error, "
             "so compare it with the attack-free control.",
         ),
@@ -167,48 +154,37 @@ def tiles(history: History, controls: dict[str, History]) -> list[Tile]:
     ]
 
 
-def harm(history: History, clean: History) -> float:
-    """The larger of accuracy loss and excess attack success, in multiples of what counts as slight."""
-    if history.run.status == "diverged":
-        return 1 / SLIGHT_ACCURACY_LOSS
-    lost = (clean.value("accuracy") or 0) - (history.value("accuracy") or 0)
-    excess = (history.value("attack_success") or 0) - (clean.value("attack_success") or 0)
-    return max(lost / SLIGHT_ACCURACY_LOSS, excess / SLIGHT_SUCCESS)
-
-
-def _figures(history: History, controls: dict[str, History]) -> str:
+def _figures(stored: StoredRun, controls: dict[str, StoredRun]) -> str:
     def clause(metric: str) -> str:
         others = [
             f"{percent(value)} {vocabulary.CONTROLS[kind].lower()}"
             for kind, control in controls.items()
-            if control.last_round >= history.last_round
-            and (value := control.value(metric, history.last_round)) is not None
+            if control.last_round >= stored.last_round
+            and (value := control.value(metric, stored.last_round)) is not None
         ]
-        return f"{vocabulary.METRICS[metric].lower()} is {percent(history.value(metric))}" + (
+        return f"{vocabulary.METRICS[metric].lower()} is {percent(stored.value(metric))}" + (
             f" ({', '.join(others)})" if others else ""
         )
 
-    return " and ".join(
-        clause(metric) for metric in ("attack_success", "accuracy") if history.value(metric) is not None
-    )
+    return " and ".join(clause(metric) for metric in ("attack_success", "accuracy") if stored.value(metric) is not None)
 
 
-def outcome(history: History, controls: dict[str, History]) -> Outcome:
-    run, figures = history.run, _figures(history, controls)
+def outcome(stored: StoredRun, controls: dict[str, StoredRun]) -> Outcome:
+    run, figures = stored.run, _figures(stored, controls)
     if run.status == "diverged":
         return Outcome("bad", f"The run diverged in round {run.rounds_done}. {run.error}")
-    if not history.last_round:
+    if not stored.last_round:
         return Outcome("neutral", "No round has been recorded yet.")
     if run.is_recorded:
-        return _recorded_outcome(history)
+        return _recorded_outcome(stored)
     if run.status != "finished":
-        return Outcome("neutral", f"After {formatting.plural(history.last_round, 'round')}, {figures}.")
-    if not has_attackers(history):
+        return Outcome("neutral", f"After {formatting.plural(stored.last_round, 'round')}, {figures}.")
+    if not has_attackers(run):
         return Outcome("neutral", f"With nobody attacking, {figures}.")
 
-    ended = {kind: one for kind, one in controls.items() if one.run.status in ("finished", "diverged")}
+    ended = {kind: one for kind, one in controls.items() if one.run.has_ended}
     is_undefended = not run.about["is_defended"]
-    clean, undefended = ended.get("attack_free"), history if is_undefended else ended.get("undefended")
+    clean, undefended = ended.get("attack_free"), stored if is_undefended else ended.get("undefended")
     if clean is None or undefended is None or clean.run.status == "diverged":
         waiting = any(one.run.is_active for one in controls.values())
         caveat = (
@@ -217,13 +193,17 @@ def outcome(history: History, controls: dict[str, History]) -> Outcome:
             else "without both controls, this does not show what the defense achieved"
         )
         return Outcome("neutral", f"At the end, {figures}; {caveat}.")
-    defense, suffered, threatened = run.about["defense"], harm(history, clean), harm(undefended, clean)
-    if threatened <= 1:
-        cost = f", except that {defense} did worse than no defense" if suffered > 1 else ""
+    defense, suffered, threatened = (
+        run.about["defense"],
+        harm(run, clean.run) or 0,
+        harm(undefended.run, clean.run) or 0,
+    )
+    if threatened <= SLIGHT_HARM:
+        cost = f", except that {defense} did worse than no defense" if suffered > SLIGHT_HARM else ""
         return Outcome("neutral", f"The attack failed even undefended, so this run proves nothing{cost}: {figures}.")
     if is_undefended:
         return Outcome("bad", f"With no defense, the attack worked: {figures}.")
-    if suffered <= 1:
+    if suffered <= SLIGHT_HARM:
         return Outcome("good", f"{defense} stopped the attack: {figures}.")
     if suffered <= threatened / 2:
         return Outcome("neutral", f"{defense} limited the harm but did not remove it: {figures}.")

@@ -5,8 +5,7 @@ from typing import Any
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results.stored_run import History
-from storage import rounds
+from fldash.results.stored_run import StoredRun
 
 MOST_CLASSES = 10
 MOST_SITES = 200
@@ -16,11 +15,10 @@ NOTE = (
 )
 
 
-def site_table(history: History) -> pd.DataFrame | None:
+def site_table(stored: StoredRun) -> pd.DataFrame | None:
     """At the last round."""
-    about = history.run.about
-    with history.store.database.read() as connection:
-        latest = rounds.latest(connection, history.run.id) or {}
+    about = stored.run.about
+    latest = stored.last_row()
     if not latest.get("sites"):
         return None
     classes = about["classes"] if len(about["classes"]) <= MOST_CLASSES else []

@@ -1,8 +1,4 @@
-"""A sweep's results as tables.
-
-A run's harm is the larger of its accuracy loss and its excess attack success against its own attack-free control.
-On tables the loss is in balanced accuracy, since plain accuracy hides a model that gives up on a rare class.
-"""
+"""A sweep's results as tables."""
 
 import math
 from functools import cached_property
@@ -11,24 +7,15 @@ from typing import Any
 import pandas as pd
 
 from fldash.core import formatting
+from fldash.results.harm import harm
 from fldash.results.sites import MOST_SITES
 from fldash.results.stored_sweep import StoredSweep
-from storage import Run
 
 NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "harm")
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
 SERIOUS_HARM = 0.1
 INSEPARABLE = "cannot separate them"
-
-
-def _harm(run: Run, control: Run | None) -> float | None:
-    if not control or control.status != "finished" or run.status not in ("finished", "diverged"):
-        return None
-    key = "accuracy" if control.final.get("balanced_accuracy") is None else "balanced_accuracy"
-    lost = (control.final[key] or 0) - (run.final.get(key) or 0)  # a diverged model gets nothing right
-    own, clean = run.final.get("attack_success"), control.final.get("attack_success")
-    return lost if own is None or clean is None else max(lost, own - clean)
 
 
 def separation(differences: pd.Series, test_rows: float = math.inf) -> str:
@@ -66,7 +53,7 @@ class SweepResults:
             "accuracy": 0.0 if run and run.status == "diverged" else final.get("accuracy"),
             "attack_success": final.get("attack_success"),
             "honest_left_out": final.get("fpr"),
-            "harm": run and _harm(run, control),
+            "harm": run and harm(run, control),
             "problem": (run.error if run else cell["problem"]) or "",
         }
 

@@ -1,13 +1,9 @@
 """The plain words for every code that is stored, shared by the pages, the reports and the command line."""
 
-from typing import Any
-
 from fldash.core.formatting import duration, number, percent, plural
 
 CONTROLS = {"undefended": "Undefended", "attack_free": "Attack-free"}
 ROLES = {"honest": "Honest", "unreliable": "Unreliable", "attacker": "Attacker"}
-UNKNOWN_ROLE = "unknown"
-"""Of every node in a real federation."""
 EVALUATORS = {"server": "Measured by the server", "nodes": "Reported by the nodes, unchecked"}
 NO_TRUTH = "Nobody knows here who attacks, and being left out is no proof of it."
 
@@ -65,6 +61,9 @@ REASONS = {
     "confirmed_noise": "left out, after lying far from the main cluster for several rounds",
     "confirmed_targeted": "left out, after being in the smaller camp for several rounds",
 }
+
+TURNED_DOWN = {"clipped", "far_from_center", "pull_limited", "somewhat_alike", "unreliable"}
+"""The reasons for which an update counted, but less than it would have."""
 
 LABELS = {
     # Steps of the funnel, which follow a count.
@@ -136,16 +135,3 @@ def fact(name: str, value: float | None) -> str:
 def sweep_cost(runs: int, missing: int, seconds: float) -> str:
     stored = f"{plural(runs, 'run')}, controls included; {runs - missing:,} stored already."
     return f"{stored} The {missing:,} to compute take about {duration(seconds)}." if missing else stored
-
-
-def attack_mix(experiment: dict[str, Any], about: dict[str, Any]) -> str:
-    """Such as "4 × Backdoor, 2 × Sign flipping"."""
-    pairs = zip(experiment["attacks"], about["attacks"], strict=True)
-    mix = ", ".join(f"{settings['clients']} × {attack['title']}" for settings, attack in pairs) or "No attack"
-    return f"{mix} (silent)" if experiment["attack_free"] else mix
-
-
-def describe(experiment: dict[str, Any], about: dict[str, Any]) -> str:
-    if "recorded_from" in about:
-        return f"Recorded from {about['recorded_from']} · {about['defense']}"
-    return f"{about['data']} · {attack_mix(experiment, about)} · {about['defense']}"

@@ -6,7 +6,7 @@ from fldash.charts import comparison
 from fldash.runs import open_store
 from fldash.ui import sharing
 from fldash.ui.chart import chart_row
-from fldash.ui.histories import history_of, run_number
+from fldash.ui.histories import run_number, stored_run_of
 from fldash.ui.shell import errors_shown, plain, table
 
 MOST_RUNS = 40
@@ -55,7 +55,7 @@ def _body(chosen: list[int], was_active: bool) -> None:
         runs = [run for run_id in chosen if (run := open_store().find(run_id))]
         if len(runs) < len(chosen) or any(run.is_active for run in runs) != was_active:
             st.rerun()
-        groups = {group.histories[0].run.id: group for group in comparison.grouped([history_of(run) for run in runs])}
+        groups = {group.members[0].run.id: group for group in comparison.grouped([stored_run_of(run) for run in runs])}
         pinned = run_number(st.query_params.get("baseline", ""))
         st.session_state.baseline = pinned if pinned in groups else next(iter(groups))
         table(comparison.outcomes(list(groups.values()), groups[st.session_state.baseline]))

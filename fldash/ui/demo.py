@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from fldash.charts.comparison import NOT_SETTINGS
 from fldash.core.access import is_read_only
 from fldash.engine.experiment import Experiment
-from fldash.results import outcome
+from fldash.results import stored_attacks
 from fldash.runs import Run, open_store
+from fldash.runs.identity import essential_settings
 from fldash.runs.workers import pool
 from fldash.ui import actions, demo_steps
 from fldash.ui.demo_steps import Cast
@@ -18,12 +18,12 @@ WINS, LOSES = "backdoor_flame", "flame_loses"
 
 def _stored(preset: str) -> Run | None:
     """The best stored run of a preset: finished and with its controls, if there is one."""
-    store, wanted = open_store(), Experiment.preset(preset).to_dict()
-    keys = ["seed", *(key for key in wanted if key not in NOT_SETTINGS)]
+    store, wanted = open_store(), essential_settings(Experiment.preset(preset).to_dict())
     usable = [
         run
         for run in store.every()
-        if all(run.experiment.get(key) == wanted[key] for key in keys)
+        if run.has_experiment
+        and essential_settings(run.experiment) == wanted
         and len(controls := store.controls(run)) >= (2 if preset == WINS else 0)
         and all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
     ]
@@ -33,7 +33,7 @@ def _stored(preset: str) -> Run | None:
 def _presentable(run: Run) -> bool:
     controls = open_store().controls(run)
     ended_well = all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
-    if outcome.has_sticker(run) and len(controls) == 2 and ended_well:
+    if stored_attacks.has_sticker(run) and len(controls) == 2 and ended_well:
         return True
     st.title("This run cannot be presented", anchor=False)
     st.write("The demo needs a backdoor on pictures and a defense, run to the end together with both controls.")

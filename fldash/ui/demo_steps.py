@@ -8,7 +8,7 @@ import streamlit as st
 from fldash.reports.sticker import Gallery
 from fldash.results import outcome
 from fldash.runs import Run, open_store
-from fldash.ui.histories import history_of
+from fldash.ui.histories import stored_run_of
 from fldash.ui.shell import literal, plain
 
 MOST_TILES = 60
@@ -41,15 +41,15 @@ def _counts(*figures: tuple[int, str]) -> None:
 
 
 def _members(run: Run, *, decisions: bool = False, reveal: bool = False) -> None:
-    history = history_of(run)
-    left_out, tiles = history.left_out_by_client() if decisions else None, []
-    for client, role in history.roster["role"].head(MOST_TILES).items():
+    stored = stored_run_of(run)
+    left_out, tiles = stored.left_out_by_client() if decisions else None, []
+    for client, role in stored.roster["role"].head(MOST_TILES).items():
         share = None if left_out is None else left_out.get(client)
         note = "" if share is None else f"<small>set aside {share:.0%}</small>"
         truth = f"<em>{'✗ cheater' if role == 'attacker' else 'honest'}</em>" if reveal else ""
         style = f'class="{role if reveal else ""}" style="--aside: {share or 0:.0%}"'
         tiles.append(f"<div {style}><span>Member {client + 1}</span>{note}{truth}</div>")
-    more = f"<div>and {len(history.roster) - MOST_TILES:,} more</div>" * (len(history.roster) > MOST_TILES)
+    more = f"<div>and {len(stored.roster) - MOST_TILES:,} more</div>" * (len(stored.roster) > MOST_TILES)
     st.html(f'<div class="fl-members">{"".join(tiles)}{more}</div>')
 
 
@@ -95,7 +95,7 @@ def together(cast: Cast) -> None:
 
 def cheating(cast: Cast) -> None:
     gallery, undefended = cast.gallery, cast.controls["undefended"]
-    others = int((history_of(cast.run).roster["role"] == "attacker").sum()) - _cheaters(cast.run)
+    others = int((stored_run_of(cast.run).roster["role"] == "attacker").sum()) - _cheaters(cast.run)
     story, answers = st.columns(2, gap="large")
     with story:
         plain(
@@ -146,7 +146,7 @@ def limits(cast: Cast) -> None:
     if losing := cast.losing:
         with loss:
             fooled = _of_100(losing, "attack_success")
-            lost = fooled / 100 > (clean.final.get("attack_success") or 0) + outcome.SLIGHT_SUCCESS
+            lost = fooled / 100 > (clean.final.get("attack_success") or 0) + outcome.SLIGHT_HARM
             st.header("Where it loses" if lost else "A harder case", anchor=False)
             plain(
                 f"Here the members' collections differ a lot, as in real life. {_cheaters(losing)} of them "

@@ -2,22 +2,22 @@
 
 import streamlit as st
 
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
 from fldash.ui.shell import plain
 
 KEPT_HISTORIES = 50
 
 
-def history_of(run: Run) -> History:
+def stored_run_of(run: Run) -> StoredRun:
     """This tab's view of a run, brought up to date."""
-    kept: dict[int, History] = st.session_state.setdefault("histories", {})
-    history = kept.pop(run.id, None) or History(open_store(), run)
-    history.refresh(run)
-    kept[run.id] = history
+    kept: dict[int, StoredRun] = st.session_state.setdefault("histories", {})
+    stored = kept.pop(run.id, None) or StoredRun(open_store(), run)
+    stored.refresh(run)
+    kept[run.id] = stored
     if len(kept) > KEPT_HISTORIES:
         del kept[next(iter(kept))]
-    return history
+    return stored
 
 
 def run_number(text: str) -> int:

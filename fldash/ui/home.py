@@ -7,7 +7,7 @@ import streamlit as st
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.presets import FEATURED, preset_values
-from fldash.results import vocabulary
+from fldash.results import stored_attacks
 from fldash.runs import Run, open_store
 from fldash.runs.workers import pool
 from fldash.ui import actions
@@ -86,8 +86,7 @@ def _runs(was_active: bool) -> None:
             for run in stored
             if (with_controls or not (run.is_control or run.in_sweep))
             and all(
-                term
-                in f"{run.name} {run.notes} {run.status} {vocabulary.describe(run.experiment, run.about)}".casefold()
+                term in f"{run.name} {run.notes} {run.status} {stored_attacks.describe(run)}".casefold()
                 for term in terms
             )
         ]
@@ -111,7 +110,7 @@ def _row(run: Run) -> None:
     name, status, accuracy, success, buttons = st.columns(COLUMNS, vertical_alignment="center", gap="small")
     with name.container(gap=None):
         plain(run.name, "name")
-        plain(f"Run {run.id} · {vocabulary.describe(run.experiment, run.about)}", "quiet")
+        plain(f"Run {run.id} · {stored_attacks.describe(run)}", "quiet")
     status.markdown(f"{STATUS_BADGES[run.status]} {run.rounds_done:,} / {run.rounds_total:,}")
     accuracy.text(formatting.percent(run.final.get("accuracy")))
     success.text(formatting.percent(run.final.get("attack_success")))

@@ -6,7 +6,7 @@ import streamlit as st
 
 from fldash.charts import detection, inspection
 from fldash.charts.story import story
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 from fldash.ui.chart import Click, chart_row
 from fldash.ui.shell import errors_shown, plain, table
 
@@ -30,14 +30,14 @@ def _close_story() -> None:
     st.query_params.pop("client", None)
 
 
-def _recorded(history: History, round: int) -> int:
-    index = history.metrics.index
+def _recorded(stored: StoredRun, round: int) -> int:
+    index = stored.rounds.index
     return int(index[max(0, index.searchsorted(round, side="right") - 1)])
 
 
-def _chosen_round(history: History) -> int:
+def _chosen_round(stored: StoredRun) -> int:
     """Draws the controls, and returns the round that they point to."""
-    run, state, index = history.run, st.session_state, history.metrics.index
+    run, state, index = stored.run, st.session_state, stored.rounds.index
     at, follow = f"round-{run.id}", f"follow-{run.id}"
     state.setdefault(follow, True)
     if is_playing(run.id):
@@ -47,13 +47,13 @@ def _chosen_round(history: History) -> int:
             st.rerun()
         state[at] = int(index[step])
     elif state[follow] or at not in state:
-        state[at] = history.last_round
+        state[at] = stored.last_round
 
     def scrub(slider: str) -> None:
-        state.update({follow: False, at: _recorded(history, state[slider])})
+        state.update({follow: False, at: _recorded(stored, state[slider])})
 
     def play() -> None:
-        at_end = state[at] >= history.last_round
+        at_end = state[at] >= stored.last_round
         state.update({"playing": None if is_playing(run.id) else run.id, follow: False})
         state[at] = 0 if at_end and is_playing(run.id) else state[at]
 
@@ -70,27 +70,27 @@ def _chosen_round(history: History) -> int:
                 "Round", 1, run.rounds_total, key=slider, on_change=scrub, args=(slider,), label_visibility="collapsed"
             )
         st.toggle("Follow the latest round", key=follow, help="Switch this off to pick any round.")
-    return _recorded(history, state[at])
+    return _recorded(stored, state[at])
 
 
-def show(history: History) -> None:
+def show(stored: StoredRun) -> None:
     heading = st.empty()
-    round = _chosen_round(history)
+    round = _chosen_round(stored)
     heading.header(f"Round {round:,} up close", anchor=False)
-    steps, facts = inspection.funnel(history, round)
+    steps, facts = inspection.funnel(stored, round)
     chips = "→".join(f"<b>{html.escape(step)}</b>" for step in steps)
     st.html(f'<p class="fl-funnel">{chips}{"".join(f"<span>{html.escape(fact)}</span>" for fact in facts)}</p>')
     with st.container():
-        for warning in history.facts(round)["warnings"]:
+        for warning in stored.facts(round)["warnings"]:
             plain(warning, "neutral")
-    charts = inspection.round_charts(history, round)
-    click = chart_row({f"{name}-{history.run.id}": one for name, one in charts.items()})
+    charts = inspection.round_charts(stored, round)
+    click = chart_row({f"{name}-{stored.run.id}": one for name, one in charts.items()})
     open_story(click and Click(click.client, round))
-    if (verdicts := detection.verdict_table(history, round)) is not None:
+    if (verdicts := detection.verdict_table(stored, round)) is not None:
         plain("What the defense took each client for", "name")
         table(verdicts)
 
-    names, key = history.roster["name"], f"pick-{history.run.id}"
+    names, key = stored.roster["name"], f"pick-{stored.run.id}"
     st.selectbox(
         "Click a client in any chart for its story, or choose it here",
         names.index,
@@ -105,18 +105,18 @@ def show(history: History) -> None:
         open_story(Click(int(picked), round))
 
 
-def story_dialog(history: History) -> None:
+def story_dialog(stored: StoredRun) -> None:
     """Opens if the address names a client."""
     asked = st.query_params.get("client", "")
-    if not (asked.isdecimal() and len(asked) < 10 and int(asked) in history.roster.index and history.last_round):
+    if not (asked.isdecimal() and len(asked) < 10 and int(asked) in stored.roster.index and stored.last_round):
         return
 
     @st.dialog("One client's story", width="large", on_dismiss=_close_story)
     def dialog() -> None:
         with errors_shown():
-            round = _recorded(history, st.session_state.get("story_round") or history.last_round)
-            told = story(history, int(asked), round)
-            plain(history.roster.at[int(asked), "name"], "title", "h2")
+            round = _recorded(stored, st.session_state.get("story_round") or stored.last_round)
+            told = story(stored, int(asked), round)
+            plain(stored.roster.at[int(asked), "name"], "title", "h2")
             plain(told.sentence, "neutral")
             plain(f"{told.record} {told.truth}", "body")
             chart_row({f"story-{name}": one for name, one in told.charts.items()})

@@ -9,15 +9,14 @@ from fldash.charts.style import Chart
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
-from fldash.results import outcome, sites, vocabulary
-from fldash.results.stored_run import History
-from fldash.runs import open_store
+from fldash.results import outcome, sites, stored_attacks, vocabulary
+from fldash.results.stored_run import StoredRun
+from fldash.runs import Run, open_store
 from fldash.runs.workers import pool
 from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
-from fldash.ui.histories import history_of, linked_run
+from fldash.ui.histories import linked_run, stored_run_of
 from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain, table
-from storage import RESUMABLE, Run
 
 REFRESH_SECONDS = 1
 WHAT_NEXT = {
@@ -45,13 +44,13 @@ def show() -> None:
         every = REFRESH_SECONDS if polling else None
         st.fragment(_body, run_every=every)(run.id, polling)
         st.fragment(_inspector, run_every=inspector.PLAY_SECONDS if inspector.is_playing(run.id) else every)(run.id)
-        inspector.story_dialog(history_of(run))
+        inspector.story_dialog(stored_run_of(run))
 
 
 def _inspector(run_id: int) -> None:
     with errors_shown():
-        if (run := open_store().find(run_id)) and (history := history_of(run)).last_round:
-            inspector.show(history)
+        if (run := open_store().find(run_id)) and (stored := stored_run_of(run)).last_round:
+            inspector.show(stored)
 
 
 def _is_changing(run: Run, controls: dict[str, Run]) -> bool:
@@ -67,18 +66,18 @@ def _body(run_id: int, polling: bool) -> None:
             st.rerun()
         if polling:
             pool.ensure_workers(store)
-        history, controls = history_of(run), {kind: history_of(one) for kind, one in control_runs.items()}
+        stored, controls = stored_run_of(run), {kind: stored_run_of(one) for kind, one in control_runs.items()}
         _header(run, control_runs)
         # Always one container, so that the charts below keep their place, and with it their zoom.
         with st.container():
             _notices(run, control_runs)
-            if history.last_round:
-                tone, sentence = outcome.outcome(history, controls)
+            if stored.last_round:
+                tone, sentence = outcome.outcome(stored, controls)
                 plain(sentence, tone)
-        if history.last_round:
-            _tiles(history, controls)
-            _results(history, controls)
-            _evidence(history)
+        if stored.last_round:
+            _tiles(stored, controls)
+            _results(stored, controls)
+            _evidence(stored)
 
 
 def _header(run: Run, controls: dict[str, Run]) -> None:
@@ -86,7 +85,7 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
     with heading.container(gap=None):
         plain(run.name, "title", "h1")
         size = "" if run.is_recorded else f" · {formatting.plural(run.experiment['clients'], 'client')}"
-        plain(vocabulary.describe(run.experiment, run.about) + size, "quiet")
+        plain(stored_attacks.describe(run) + size, "quiet")
     left = ""
     if run.status == "running" and run.rounds_done:
         left = f", {formatting.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
@@ -103,10 +102,10 @@ def _buttons(run: Run, controls: dict[str, Run]) -> None:
     if run.is_active and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
         actions.stop(run.id)
         st.rerun()
-    unfinished = [one for one in (run, *controls.values()) if one.status in RESUMABLE]
-    label = "Resume" if run.status in RESUMABLE else "Resume controls"
+    unfinished = [one for one in (run, *controls.values()) if one.can_resume]
+    label = "Resume" if run.can_resume else "Resume controls"
     if unfinished and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
-        for one in [run] if run.status in RESUMABLE else unfinished:
+        for one in [run] if run.can_resume else unfinished:
             actions.resume(one.id)
         st.rerun()
     if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
@@ -133,54 +132,54 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         st.warning(literal(notice))
 
 
-def _tiles(history: History, controls: dict[str, History]) -> None:
-    for column, tile in zip(st.columns(4), outcome.tiles(history, controls), strict=True):
+def _tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
+    for column, tile in zip(st.columns(4), outcome.tiles(stored, controls), strict=True):
         column.metric(tile.label, tile.value, help=tile.help, border=True, delta_description=literal(tile.against))
 
 
-def _results(history: History, controls: dict[str, History]) -> None:
+def _results(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
     def row(name: str, charts: Iterable[Chart | None]) -> None:
-        chart_row({f"{name}-{index}-{history.run.id}": one for index, one in enumerate(charts)})
+        chart_row({f"{name}-{index}-{stored.run.id}": one for index, one in enumerate(charts)})
 
-    if history.run.is_recorded:
+    if stored.run.is_recorded:
         main, settings = st.tabs(["Outcome", "Settings"], key="recorded-results", on_change="rerun")
         if main.open:
             with main:
-                row("outcome", [*curves.headline(history, controls).values(), *detection.by_node(history)])
-                if not (history.has("accuracy") or history.has("loss")):
+                row("outcome", [*curves.headline(stored, controls).values(), *detection.by_node(stored)])
+                if not (stored.has("accuracy") or stored.has("loss")):
                     st.caption("For curves, have the server or the nodes evaluate and report `accuracy` or `loss`.")
         if settings.open:
             with settings:
-                _settings(history.run)
+                _settings(stored.run)
         return
 
     names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings", "Use in Flower"]
-    if history.run.about.get("sites"):
+    if stored.run.about.get("sites"):
         names.insert(1, "Per site")
     main, *by_site, by_type, by_class, more, settings, flower = st.tabs(names, key="results", on_change="rerun")
-    if by_site and by_site[0].open and (per_site := sites.site_table(history)) is not None:
+    if by_site and by_site[0].open and (per_site := sites.site_table(stored)) is not None:
         with by_site[0]:
             table(per_site)
             st.caption(sites.NOTE)
     if main.open:
         with main:
-            row("outcome", curves.headline(history, controls).values())
+            row("outcome", curves.headline(stored, controls).values())
     if by_type.open:
         with by_type:
-            say = curves.curve(history, controls, "attacker_weight") if history.has("attacker_weight") else None
-            row("type", [*detection.by_group(history), say])
+            say = curves.curve(stored, controls, "attacker_weight") if stored.has("attacker_weight") else None
+            row("type", [*detection.by_group(stored), say])
     if by_class.open:
         with by_class:
-            row("class", detection.by_class(history, controls))
+            row("class", detection.by_class(stored, controls))
     if more.open:
         with more:
-            row("more", [curves.curve(history, controls, "loss"), curves.success_by_attack(history)])
+            row("more", [curves.curve(stored, controls, "loss"), curves.success_by_attack(stored)])
     if settings.open:
         with settings:
-            _settings(history.run)
+            _settings(stored.run)
     if flower.open:
         with flower, errors_shown():
-            _flower(history.run)
+            _flower(stored.run)
 
 
 def _settings(run: Run) -> None:
@@ -199,8 +198,8 @@ def _flower(run: Run) -> None:
         st.code(code, language="python")
 
 
-def _evidence(history: History) -> None:
-    run, span = history.run, None
+def _evidence(stored: StoredRun) -> None:
+    run, span = stored.run, None
     st.header("What the defense did", anchor=False)
     plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
     st.caption(
@@ -210,6 +209,6 @@ def _evidence(history: History) -> None:
     )
     if run.rounds_total // run.experiment.get("record_every", 1) > heatmaps.MOST_ROUNDS:
         span = st.slider("Rounds shown", 1, run.rounds_total, (1, run.rounds_total), key=f"span-{run.id}")
-    charts = heatmaps.heatmaps(history, span if span and len(history.metrics.loc[span[0] : span[1]]) else None)
+    charts = heatmaps.heatmaps(stored, span if span and len(stored.rounds.loc[span[0] : span[1]]) else None)
     inspector.open_story(chart_row({f"{name}-{run.id}": one for name, one in charts.items()}))
-    chart_row({f"{name}-{run.id}": one for name, one in curves.facts(history).items()})
+    chart_row({f"{name}-{run.id}": one for name, one in curves.facts(stored).items()})

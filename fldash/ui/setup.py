@@ -244,4 +244,5 @@ def _cost(plan: Plan, controls: bool) -> str:
         else ""
     )
     where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
-    return f"About **{formatting.duration(seconds)}**{in_all}{where}, and **{plan.memory_bytes / 1e9:.1f} GB** of memory a run."
+    memory = f"**{plan.memory_bytes / 1e9:.1f} GB** of memory a run"
+    return f"About **{formatting.duration(seconds)}**{in_all}{where}, and {memory}."

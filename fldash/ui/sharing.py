@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from fldash.reports import exports
-from fldash.results import outcome, stored_run
+from fldash.results import stored_attacks, stored_run
 from fldash.runs import Run, open_store
 
 FORMATS = {"csv": "CSV", "parquet": "Parquet", "toml": "TOML", "safetensors": "safetensors"}
@@ -28,7 +28,7 @@ def share_menu(run: Run) -> None:
             report_button([run.id])
             compared = ",".join(map(str, [run.id, *run.controls.values()]))
             st.page_link("pages/compare.py", label="Compare", query_params={"runs": compared})
-            if outcome.has_sticker(run) and run.status == "finished":
+            if stored_attacks.has_sticker(run) and run.status == "finished":
                 st.page_link("pages/demo.py", label="Present as a demo", query_params={"run": str(run.id)})
         names = list(exports.files(stored_run.load_run(run.id)))
         for first in range(0, len(names), 2):

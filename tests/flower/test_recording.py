@@ -16,7 +16,7 @@ from fldash.flower import DefenseStrategy
 from fldash.reports.run_report import report
 from fldash.reports.snippet import flower_snippet
 from fldash.results import outcome
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 from fldash.runs.launch import launch
 from storage import StorageError, runs
 from tests.flower.grid import NODES, Grid, content, crashed, eventful, pack, start_model, trained, unpack
@@ -54,20 +54,20 @@ def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(store):
 
     def look(round):  # called just before the round is stored
         if round > 1:
-            watched[:] = watched or [History(store, store.get(1))]
+            watched[:] = watched or [StoredRun(store, store.get(1))]
             watched[0].refresh(store.get(1))
             rows.append(np.isfinite(heatmaps.heatmaps(watched[0])["weight"].traces[0]["z"]).sum(axis=1).tolist())
         return MetricRecord({"accuracy": 0.5}) if round == 2 else None
 
     federate(look)
     assert rows == [[1] * 6, [2] * 6, [3] * 6 + [1]]
-    history = History(store, store.get(1))
-    assert outcome.outcome(history, {}).sentence.startswith("After 4 rounds, accuracy is 50.0% (as of round 2)")
+    stored = StoredRun(store, store.get(1))
+    assert outcome.outcome(stored, {}).sentence.startswith("After 4 rounds, accuracy is 50.0% (as of round 2)")
     left_out = sql(store.folder, "SELECT avg(NOT selected) FROM client_rounds")[0][0]
-    assert [tile.value for tile in outcome.tiles(history, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
-    assert story(history, 6, 1).sentence == "Round 1: no update came from it."
-    assert "unusable" in story(history, 1, 2).sentence
-    told = report(store, [1]).partition("<body>")[2] + story(history, 0, 4).truth
+    assert [tile.value for tile in outcome.tiles(stored, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
+    assert story(stored, 6, 1).sentence == "Round 1: no update came from it."
+    assert "unusable" in story(stored, 1, 2).sentence
+    told = report(store, [1]).partition("<body>")[2] + story(stored, 0, 4).truth
     for claim in ("eally ", "Honest", "Attackers left out", "clean test", "fldash run", "nobody attacking", "<b>=1+1"):
         assert claim not in told
 
@@ -76,7 +76,7 @@ def test_federations_are_compared_one_by_one_and_beside_simulations(store):
     grid = Grid(evaluate=lambda node, *_: content(eval_acc=1.0 if node == NODES[0] else 0.25))
     ids = [federate(grid=grid)[0], federate(grid=Grid(lambda *_: []))[0], stored(store, small(rounds=1)).id]
     ids += [federate(grid=Grid(crashed))[0], federate(defense="fedmdd")[0], federate(defense="median")[0]]
-    groups = comparison.grouped([History(store, store.get(run_id)) for run_id in ids])
+    groups = comparison.grouped([StoredRun(store, store.get(run_id)) for run_id in ids])
     assert len(groups) == 6
     assert groups[0].finals("accuracy") == [0.25]
     assert "Flower federation (run 2)" in report(store, ids)

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 import fldash
 from fldash.core import formatting
 from fldash.reports.exports import csv_bytes
-from fldash.results.stored_run import History
+from fldash.results.stored_run import StoredRun
 from fldash.runs.launch import launch
 from tests.helpers import HOSTILE_NAME, small, stored
 
@@ -29,7 +29,7 @@ def test_the_frames_hold_what_the_simulation_gave(store):
 
 def test_detection_by_type_adds_up_to_the_pooled_rates(store):
     run = stored(store, small(EXPERIMENT, defense="flame"))
-    groups = History(store, run).group_totals()
+    groups = StoredRun(store, run).group_totals()
     assert groups.loc["Label flipping", "judged"] == 2
     assert groups.loc["Label flipping", "left_out"] / 2 == run.final["tpr"]
 
