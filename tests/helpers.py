@@ -15,7 +15,6 @@ from fldash.engine.changes import with_changes
 from fldash.runs import liveness
 from fldash.runs.launch import launch
 from fldash.runs.runner import compute
-from storage import runs
 
 ROOT = Path(__file__).parents[1]
 FLDASH = [sys.executable, "-m", "fldash"]
@@ -66,11 +65,7 @@ def assert_close(got, want, tol):
 def drain(store, should_stop=lambda: False):
     """Compute everything that is queued, in this process."""
     with liveness.as_owner(store.folder) as owner:
-        while True:
-            with store.database.write() as connection:
-                run = runs.claim(connection, owner)
-            if run is None:
-                return
+        while run := store.claim(owner):
             compute(store, run, should_stop)
 
 

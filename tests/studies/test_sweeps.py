@@ -108,7 +108,7 @@ def test_a_sweep_stops_resumes_and_deletes_only_what_is_its_own(store):
 @pytest.mark.parametrize("differences", [[0.02, 0.03, 0.025], [0.05, -0.02, 0.04], [0.01, 0.03]])
 def test_seeds_separate_two_defenses_when_a_paired_t_test_does(differences):
     significant = ttest_rel(differences, [0] * len(differences)).pvalue < 0.05
-    assert separation(pd.Series(differences)).endswith("worse") == significant
+    assert separation(pd.Series(differences)).is_clear == significant
 
 
 @pytest.mark.parametrize(

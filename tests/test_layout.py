@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+
+import grimp
+
+from tests.helpers import ROOT
+
+
+def test_no_module_imports_itself_by_any_detour():
+    graph = grimp.build_graph("fldash", "storage", cache_dir=None)  # it sees imports inside functions too
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(TopologicalSorter(imports).static_order()) == graph.modules
+
+
+def test_only_entry_points_and_released_paths_lie_loose():
+    assert {path.name for path in (ROOT / "fldash").glob("*.py")} == {"__init__.py", "__main__.py", "home.py"}
+
+
+def test_a_users_own_storage_module_is_named_as_the_clash(tmp_path):
+    (tmp_path / "storage.py").write_text("print('ran')")
+    (tmp_path / "script.py").write_text("import fldash; fldash.load_run(1)")
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert f"{tmp_path / 'storage.py'} hides fldash's own package" in done.stderr
+    assert "ran" not in done.stdout
