@@ -37,7 +37,7 @@ def extend(store: RunStore, run: Run, to_round: int) -> Run:
     return store.get(run.id)
 
 
-def refresh_seconds(history: History, run: Run) -> float:
+def refresh_seconds(history: StoredRun, run: Run) -> float:
     """All that the server does for one refresh, short of Streamlit's own work."""
     started = time.perf_counter()
     history.refresh(run)

@@ -64,7 +64,7 @@ def costs() -> Table:
         whole, share = min(full for full, _ in pairs) / 20, statistics.median(1 - bare / full for full, bare in pairs)
         limit = f"{work / 1e9:.1f} GFLOP at {peak / 1e9:.0f} GFLOP/s: {work / peak * 1000:.0f} ms"
         rows.append([f"`{defense}`", f"{whole * 1000:.0f} ms", limit, f"{work / peak / whole:.0%}", f"{share:.0%}"])
-    return ["Defense", "A stored round", "The limit", "Our share of the limit", "Evidence, map and storage"], rows
+    return ["Defense", "A stored round", "The limit", "Share of the limit", "Evidence, map and storage"], rows
 
 
 def workers() -> Table:

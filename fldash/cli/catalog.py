@@ -23,10 +23,10 @@ def methods(as_json: AsJson = False) -> None:
         return
     table = Table("Kind", "Name", "Settings", box=None, pad_edge=False)
     for method in catalog.methods():
-        parameters = parameters_of(method).values()
-        shown = (
-            one.name if one.default is None or one.is_method else f"{one.name}={one.default}" for one in parameters
-        )
+        shown = [
+            name if setting.default is None or setting.is_method else f"{name}={setting.default}"
+            for name, setting in parameters_of(method).items()
+        ]
         table.add_row(method.kind, method.name, " ".join(shown))
     out.print(table)
 
@@ -45,7 +45,8 @@ def check(
     if as_json:
         print_json(findings)
     else:
-        for one in findings:
-            failure = f": {one['problem']}" if one["problem"] else ""
-            out.print(f"{'ok  ' if one['passed'] else 'FAIL'} {one['method']}, {one['check']}{failure}", soft_wrap=True)
-    raise typer.Exit(0 if all(one["passed"] for one in findings) else 1)
+        for finding in findings:
+            subject = f"{finding['method']}, {finding['check']}"
+            line = f"ok   {subject}" if finding["passed"] else f"FAIL {subject}: {finding['problem']}"
+            out.print(line, soft_wrap=True)
+    raise typer.Exit(0 if all(finding["passed"] for finding in findings) else 1)

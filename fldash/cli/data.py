@@ -81,8 +81,8 @@ def list_imported(as_json: AsJson = False) -> None:
         out.print("Nothing is imported yet. Try: fldash data add FILE --label COLUMN --site COLUMN")
     else:
         table = Table(*map(str.capitalize, found[0]), box=None, pad_edge=False)
-        for one in found:
-            table.add_row(*map(str, one.values()))
+        for counts in found:
+            table.add_row(*map(str, counts.values()))
         out.print(table)
 
 

@@ -53,7 +53,7 @@ def delete(run_id: RunId, as_json: AsJson = False) -> None:
     store = open_store()
     run = store.get(run_id)
     store.delete(run_id)
-    if run.is_recorded and run.is_active:
+    if run.is_active and not run.has_experiment:
         errors.print("Note: the Flower federation goes on, unrecorded.")
     if as_json:
         print_json(summary(run))

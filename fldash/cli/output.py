@@ -52,8 +52,8 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
                 if key in ("loss", "auc", "optimality_gap", "message_variance")
                 else formatting.percent
             )
-            table.add_row(title, *(show(one.final.get(key)) for one in compared.values()))
+            table.add_row(title, *(show(shown.final.get(key)) for shown in compared.values()))
     if table.rows:
         out.print(table)
-        if run.is_recorded:
+        if "evaluated_by" in run.about:
             out.print(f"{vocabulary.EVALUATORS[run.about['evaluated_by']]}.")

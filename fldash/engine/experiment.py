@@ -79,7 +79,8 @@ class Experiment(Settings):
         return [[names.index(site.strip().casefold()) for site in attack.sites or ()] for attack in self.attacks]
 
     def _site_problems(self) -> Iterator[Problem]:
-        names, taken = self.data.named_clients, set[str]()
+        names = self.data.named_clients
+        taken: set[str] = set()
         if self.data.partition.by_site and not names:
             yield Problem("data.partition", f"{self.data.title} has no sites. Choose another split.")
         elif names and self.clients != len(names):
@@ -154,6 +155,9 @@ class Experiment(Settings):
 
 def methods_in(settings: Settings) -> list[Method]:
     """Every method that these settings name, however deep, and the steps of a recipe."""
-    values = [one for _, value in settings for one in (value if isinstance(value, list) else [value])]
-    inner = [found for one in values if isinstance(one, Method) for found in (one, *methods_in(one))]
-    return inner + list[Method](steps_of(settings) if isinstance(settings, Defense) else [])
+    methods: list[Method] = [*steps_of(settings)] if isinstance(settings, Defense) else []
+    for _, value in settings:
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, Method):
+                methods += [item, *methods_in(item)]
+    return methods

@@ -91,8 +91,8 @@ def _draw_curves(standings: SweepResults, figure: Any) -> None:
     figure.set_size_inches(7, 3 * len(curves))
     for axes, (name, harm) in zip(figure.subplots(len(curves), squeeze=False)[:, 0], curves.items(), strict=True):
         lines = [
-            axes.plot(100 * harm.index, 100 * harm[one], marker="os^vD"[at % 5], color=SERIES[at % len(SERIES)])[0]
-            for at, one in enumerate(harm)
+            axes.plot(100 * harm.index, 100 * harm[defense], marker="os^vD"[at % 5], color=SERIES[at % len(SERIES)])[0]
+            for at, defense in enumerate(harm)
         ]
         axes.set(title=name, xlabel="Attackers (% of clients)", ylabel="Harm (points)")
         axes.legend(lines, harm.columns, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -59,7 +59,8 @@ def _recorded_tiles(stored: StoredRun) -> list[Tile]:
         help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the nodes' evaluations."
         if not (latest := stored.latest(metric)):
             return Tile(title, formatting.MISSING, "Not reported", help)
-        return Tile(title, show(latest[1]), source + f", in round {latest[0]}" * (latest[0] < stored.last_round), help)
+        round, value = latest
+        return Tile(title, show(value), f"{source}, in round {round}" if round < stored.last_round else source, help)
 
     replies, share = stored.evidence_of(round=stored.last_round), stored.left_out_share()
     invalid = int((replies["reason"] == "invalid").sum())
@@ -94,15 +95,15 @@ def _recorded_outcome(stored: StoredRun) -> Outcome:
 
 
 def tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Tile]:
-    if stored.run.is_recorded:
+    if not stored.run.has_truth:
         return _recorded_tiles(stored)
 
     is_targeted = any(attack.is_targeted for attack in attacks_of(stored.run))
 
     def against(metric: str) -> str:
         values = (
-            f"{vocabulary.CONTROLS[kind]} {_control_value(one, metric, stored.last_round)}"
-            for kind, one in controls.items()
+            f"{vocabulary.CONTROLS[kind]} {_control_value(control, metric, stored.last_round)}"
+            for kind, control in controls.items()
         )
         return " · ".join(values) or "No controls to compare with"
 
@@ -175,18 +176,18 @@ def outcome(stored: StoredRun, controls: dict[str, StoredRun]) -> Outcome:
         return Outcome("bad", f"The run diverged in round {run.rounds_done}. {run.error}")
     if not stored.last_round:
         return Outcome("neutral", "No round has been recorded yet.")
-    if run.is_recorded:
+    if not run.has_truth:
         return _recorded_outcome(stored)
     if run.status != "finished":
         return Outcome("neutral", f"After {formatting.plural(stored.last_round, 'round')}, {figures}.")
     if not has_attackers(run):
         return Outcome("neutral", f"With nobody attacking, {figures}.")
 
-    ended = {kind: one for kind, one in controls.items() if one.run.has_ended}
+    ended = {kind: control for kind, control in controls.items() if control.run.has_ended}
     is_undefended = not run.about["is_defended"]
     clean, undefended = ended.get("attack_free"), stored if is_undefended else ended.get("undefended")
     if clean is None or undefended is None or clean.run.status == "diverged":
-        waiting = any(one.run.is_active for one in controls.values())
+        waiting = any(control.run.is_active for control in controls.values())
         caveat = (
             "the controls are still running"
             if waiting

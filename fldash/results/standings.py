@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,22 +15,37 @@ NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "h
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
 SERIOUS_HARM = 0.1
-INSEPARABLE = "cannot separate them"
 
 
-def separation(differences: pd.Series, test_rows: float = math.inf) -> str:
-    """What paired seeds say of a difference: a 95% interval by Student's t.
+class Separation(NamedTuple):
+    """How far one defense is behind another, with a 95% interval."""
+
+    difference: float
+    margin: float
+    """Infinite with one seed."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.difference > self.margin
+
+    def __str__(self) -> str:
+        if math.isinf(self.margin):
+            return "One seed cannot separate them"
+        verdict = "worse" if self.is_clear else "the evidence cannot separate them"
+        return f"{formatting.points(self.difference)} ± {100 * self.margin:.1f}: {verdict}"
+
+
+def separation(differences: pd.Series, test_rows: float = math.inf) -> Separation:
+    """What paired seeds say of a difference, by Student's t.
 
     All seeds share one test set, so it is widened by the chance in how many rows the two answer differently.
     """
     from scipy.stats import t
 
     if len(differences) < 2:
-        return f"One seed {INSEPARABLE}" if len(differences) else formatting.MISSING
+        return Separation(differences.mean(), math.inf)
     of_seeds = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
-    margin = math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows))
-    verdict = "worse" if differences.mean() > margin else f"the evidence {INSEPARABLE}"
-    return f"{formatting.points(differences.mean())} ± {100 * margin:.1f}: {verdict}"
+    return Separation(differences.mean(), math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows)))
 
 
 class SweepResults:
@@ -109,17 +124,18 @@ class SweepResults:
             for run in self.sweep.runs.values()
             if run.final.get("balanced_accuracy") is not None
         ]
-        return min((len(one) ** 2 / sum(1 / count for count in one) for one in counts), default=self.test_rows)
+        return min((len(sizes) ** 2 / sum(1 / count for count in sizes) for sizes in counts), default=self.test_rows)
 
-    def _behind_first(self, defense: str) -> pd.Series:
-        return (self._worst_by_seed[defense] - self._worst_by_seed[self.worst.index[0]]).dropna()
+    def _behind_first(self, defense: str) -> Separation:
+        differences = self._worst_by_seed[defense] - self._worst_by_seed[self.worst.index[0]]
+        return separation(differences.dropna(), self._effective_test_rows)
 
     def _against_first(self, defense: str) -> str:
         if missing := self.worst.at[defense, "missing"]:
             return f"No result in {formatting.plural(missing, 'scenario')}"
         if defense == self.worst.index[0]:
             return formatting.MISSING
-        return separation(self._behind_first(defense), self._effective_test_rows)
+        return str(self._behind_first(defense))
 
     def conclusion(self) -> list[str]:
         """The answer, in sentences."""
@@ -131,7 +147,8 @@ class SweepResults:
         found = [f"{'So far, ' * is_partial}{first} has the best worst case: {figures}."]
         if is_partial:
             return found
-        if close := [defense for defense in others if INSEPARABLE in self._against_first(defense)]:
+        complete = [defense for defense in others if not self.worst.at[defense, "missing"]]
+        if close := [defense for defense in complete if not self._behind_first(defense).is_clear]:
             found.append(f"The evidence cannot separate it from: {', '.join(close)}.")
         if best["harm"] > SERIOUS_HARM:
             found.append("That harm is serious: none of these defenses stops every attack here.")
@@ -139,10 +156,10 @@ class SweepResults:
 
     def honest_left_out(self) -> pd.DataFrame:
         """[defenses, sites], if the clients are sites and all runs have ended."""
-        one = next(iter(self.sweep.runs.values()), None)
-        if not one or self.sweep.is_active or one.experiment["data"]["partition"]["name"] != "site":
+        run = next(iter(self.sweep.runs.values()), None)
+        if not run or self.sweep.is_active or run.experiment["data"]["partition"]["name"] != "site":
             return pd.DataFrame()
-        sites, rows = one.about["sites"][:MOST_SITES], []
+        sites, rows = run.about["sites"][:MOST_SITES], []
         for defense in self.worst.index:
             shares = self.sweep.honest_left_out(
                 self.runs.loc[self.runs["defense"] == defense, "run_id"].dropna().tolist()

@@ -46,7 +46,7 @@ class StoredSweep:
 
 
 def run_ids_of(cells: list[dict[str, Any]]) -> set[int]:
-    return {one for cell in cells for one in (cell["run_id"], *cell["controls"].values()) if one}
+    return {run_id for cell in cells for run_id in (cell["run_id"], *cell["controls"].values()) if run_id}
 
 
 def names(store: RunStore) -> dict[int, str]:

@@ -7,7 +7,6 @@ import numpy as np
 from sqlalchemy import Connection
 
 from fldash.core.parameters import settings_in_words
-from fldash.defenses.base import recipe
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.population import server_samples
@@ -51,7 +50,9 @@ def launch(
     With `unless_active`, the same experiment under the same name is not queued a second time while it is under way.
     """
     plan = preflight(experiment)
-    control_plans = {kind: preflight(one) for kind, one in control_experiments(plan).items()} if controls else {}
+    control_plans = (
+        {kind: preflight(control) for kind, control in control_experiments(plan).items()} if controls else {}
+    )
     own = fingerprint(plan, threads)
     store.mark_interrupted()
     identity.adopt_released_runs(store)
@@ -139,7 +140,6 @@ def about(plan: Plan) -> dict[str, Any]:
         "defense": experiment.rule.label(),
         "is_defended": experiment.rule.is_defense,
         "defense_idea": experiment.rule.paragraphs(),
-        "stages": [step.title for step in recipe(experiment.rule)],
         "attacks": attacks,
         "plugins": [plugin.origin for plugin in identity.plugins_of(experiment) if Path(plugin.origin).is_absolute()],
         "settings": settings_in_words(experiment),

@@ -17,7 +17,6 @@ from safetensors.numpy import save
 
 from fldash.core.parameters import settings_in_words
 from fldash.defenses import Defense, Verdict
-from fldash.defenses.base import recipe
 from fldash.engine.simulation import RoundRecord
 from fldash.kernels import update_map
 from fldash.runs import checkpoints, liveness, rows
@@ -61,7 +60,8 @@ class Recording:
         self._defense, self._settings, self._evaluated_by = defense, settings, evaluated_by
         self._notices, self._log = list(notices), log
         self._run: Run | None = None
-        self._lock, self._started = ExitStack(), time.monotonic()
+        self._lock = ExitStack()
+        self._started = time.monotonic()
         # Node ids do not fit SQLite's signed integers, so clients are numbered in order of appearance.
         self._clients: dict[int, dict[str, Any]] = {}
         self._map: dict[str, Any] = {}
@@ -115,7 +115,6 @@ class Recording:
             "defense": defense.label(),
             "is_defended": defense.is_defense,
             "defense_idea": defense.paragraphs(),
-            "stages": [step.title for step in recipe(defense)],
             "settings": {title: str(value) for title, value in described.items()},
             "attacks": [],
             "classes": [],
@@ -159,7 +158,8 @@ class Recording:
 
     def _store_round(self, run: Run, seen: Seen, evaluation: Mapping[str, Any]) -> None:
         numbers = {node: self._client(node, seen.counts)["client"] for node in sorted([*seen.nodes, *seen.failed])}
-        clients, scores = np.array([numbers[node] for node in seen.nodes], dtype=int), self._read_scores(evaluation)
+        clients = np.array([numbers[node] for node in seen.nodes], dtype=int)
+        scores = self._read_scores(evaluation)
         valid, distances = seen.verdict.directions
         positions = np.full((len(clients), 2), np.nan)
         positions[valid] = update_map.place(distances, clients[valid].tolist(), self._map)
@@ -176,13 +176,14 @@ class Recording:
             diverged=None,
         )
         self._scores |= scores
-        progress = {"rounds_done": seen.round, "seconds": time.monotonic() - self._started, "notices": self._notices}
-        values, per_client = rows.round_values(record, time.monotonic() - self._started), rows.client_values(record)
+        seconds = time.monotonic() - self._started
+        progress = {"rounds_done": seen.round, "seconds": seconds, "notices": self._notices}
+        values = rows.round_values(record, seconds)
         values["evidence"]["warnings"] = [*seen.complaints, *seen.verdict.warnings]
         absent = {"selected": False, "weight": 0.0, "reason": "invalid"}
-        per_client = {
+        per_client: rounds.Columns = {
             column: [*entries, *(numbers[node] if column == "client" else absent.get(column) for node in seen.failed)]
-            for column, entries in per_client.items()
+            for column, entries in rows.client_values(record).items()
         }
         with self._store.database.write() as connection:
             runs.report(connection, run, final=rows.final_values(self._scores), **progress)

@@ -131,15 +131,18 @@ class _Runner:
         return {"rounds_done": self.simulation.round, "seconds": self.seconds}
 
     def play(self, should_stop: Callable[[], bool], on_progress: Callable[[int], None]) -> None:
-        simulation, stop_requested = self.simulation, False
-        started, seconds_before = time.monotonic(), self.seconds
+        simulation = self.simulation
+        stop_requested = False
+        started = time.monotonic()
+        seconds_before = self.seconds
         next_report, next_checkpoint = started + REPORT_SECONDS, started + CHECKPOINT_SECONDS
         while not (simulation.is_over or stop_requested or should_stop()):
             record = simulation.step()
             now = time.monotonic()
             self.seconds = seconds_before + now - started
             if record or now >= next_report:
-                stop_requested, next_report = self._store(record), now + REPORT_SECONDS
+                stop_requested = self._report(record)
+                next_report = now + REPORT_SECONDS
                 on_progress(simulation.round)
             del record  # it holds the round's whole matrix
             if now >= next_checkpoint and not simulation.is_over:
@@ -154,7 +157,7 @@ class _Runner:
             self._checkpoint()
             self._end("stopped")
 
-    def _store(self, record: RoundRecord | None) -> bool:
+    def _report(self, record: RoundRecord | None) -> bool:
         progress = self._progress()
         # Worked out before the transaction, so that the write lock is held for the writing alone.
         values = record and (rows.round_values(record, self.seconds), rows.client_values(record))

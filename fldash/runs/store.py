@@ -74,16 +74,16 @@ class RunStore:
     def stop(self, run_id: int) -> None:
         """Stop a run after its current round, and with it the controls that no other active run is waiting for."""
         run = self.get(run_id)
-        if run.is_recorded:
+        if not run.has_experiment:
             raise InputError(f"Run {run_id} only records a Flower federation. Stop that in Flower, with `flwr stop`.")
         with self.database.write() as connection:
-            for one in [run_id, *_own_controls(connection, run, among_active=True)]:
-                runs.request_stop(connection, one)
+            for stopped_id in [run_id, *_own_controls(connection, run, among_active=True)]:
+                runs.request_stop(connection, stopped_id)
 
     def resume(self, run_id: int, owner: str | None = None) -> Run:
         """Queue a run and its unfinished controls again. With an `owner`, claim the run in the same step."""
         run = self.get(run_id)
-        if run.is_recorded:
+        if not run.has_experiment:
             raise InputError(
                 f"Run {run_id} only records a Flower federation, so it cannot be resumed here. "
                 "Start the app again in Flower, which records a new run."
@@ -112,10 +112,10 @@ class RunStore:
 
     def remove(self, run_ids: Collection[int]) -> None:
         with self.database.write() as connection:
-            for one in run_ids:
-                runs.remove(connection, one)
-        for one in run_ids:
-            shutil.rmtree(self.run_folder(one), ignore_errors=True)
+            for run_id in run_ids:
+                runs.remove(connection, run_id)
+        for run_id in run_ids:
+            shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
 
 
 def _as_seen(run: Run, dead_owners: set[str]) -> Run:

@@ -29,5 +29,7 @@ def delete(store: RunStore, sweep: StoredSweep) -> None:
         sweeps.remove(connection, sweep.id)
         used = run_ids_of(sweeps.cells(connection))
         doomed = {run.id for run in sweep.runs.values() if run.in_sweep} - used
-        doomed -= {one for run in runs.every(connection) if run.id not in doomed for one in run.controls.values()}
+        doomed -= {
+            control_id for run in runs.every(connection) if run.id not in doomed for control_id in run.controls.values()
+        }
     store.remove(doomed)

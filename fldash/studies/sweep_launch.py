@@ -62,9 +62,10 @@ def prepare(sweep: Sweep) -> Prepared:
 
 def core_seconds(experiments: list[Experiment]) -> float:
     """From timing a few of them."""
-    sample = [experiments[at * len(experiments) // TIMED_RUNS] for at in range(TIMED_RUNS)] if experiments else []
-    seconds = {id(one): estimate.run_seconds(preflight(one)) for one in {id(one): one for one in sample}.values()}
-    return len(experiments) * statistics.mean([seconds[id(one)] for one in sample] or [0])
+    if not experiments:
+        return 0.0
+    places = {step * len(experiments) // TIMED_RUNS for step in range(TIMED_RUNS)}
+    return len(experiments) * statistics.mean(estimate.run_seconds(preflight(experiments[place])) for place in places)
 
 
 def launch_sweep(store: RunStore, prepared: Prepared, scheduler: str | None = None) -> int:
@@ -85,6 +86,8 @@ def launch_sweep(store: RunStore, prepared: Prepared, scheduler: str | None = No
         for cell in cells:
             if run := runs.get(connection, cell["run_id"] or 0):
                 runs.change(
-                    connection, run.id, controls={kind: one for kind, one in cell["controls"].items() if one != run.id}
+                    connection,
+                    run.id,
+                    controls={kind: control for kind, control in cell["controls"].items() if control != run.id},
                 )
         return sweeps.add(connection, cells, name=prepared.sweep.name, definition=prepared.sweep.values, reused=reused)

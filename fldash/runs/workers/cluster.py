@@ -49,14 +49,16 @@ class _Dispatcher:
         from distributed import Queue
 
         self.store, self.address, self.owner, self.client = store, address, owner, client
-        self.queue, self.jobs, self.data = Queue(f"fldash-{owner}", client), dict[str, _Job](), dict[str, Any]()
+        self.queue = Queue(f"fldash-{owner}", client)
+        self.jobs: dict[str, _Job] = {}
+        self.data: dict[str, Any] = {}
 
     def work(self) -> None:
         while self._fill():
             # A task's last round is in the queue before it returns, so those done by now are complete after reading.
             done = [key for key, job in self.jobs.items() if job.future.done()]
             for _ in range(self.queue.qsize()):
-                self._store(json.loads(self.queue.get()))
+                self._store_message(json.loads(self.queue.get()))
             for key in done:
                 self._finish(key)
             self._pass_stops_on()
@@ -65,8 +67,7 @@ class _Dispatcher:
     def _fill(self) -> bool:
         """Claim a run for each worker, and one in reserve. False once there is nothing left to do."""
         while len(self.jobs) <= len(self.client.nthreads()):
-            with self.store.database.write() as connection:
-                run = runs.claim(connection, self.owner, scheduler=self.address)
+            run = self.store.claim(self.owner, scheduler=self.address)
             if run is None:
                 break
             try:
@@ -88,7 +89,7 @@ class _Dispatcher:
         job = remote.Job(key, self.queue.name, run.experiment, sources, identity.revisions(experiment))
         self.jobs[key] = _Job(run, self.client.submit(remote.compute, job, self.data[name], key=key))
 
-    def _store(self, message: dict[str, Any]) -> None:
+    def _store_message(self, message: dict[str, Any]) -> None:
         if not (job := self.jobs.get(message["key"])):
             return
         with suppress(NotOwner), self.store.database.write() as connection:

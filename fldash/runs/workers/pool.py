@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -22,7 +23,14 @@ STANDBY_WORKERS = 3
 START_SECONDS = 5.0
 LOG_BYTES = 1_000_000
 
-_started: list[tuple[float, Path, subprocess.Popen[bytes]]] = []
+
+class _Started(NamedTuple):
+    time: float
+    folder: Path
+    process: subprocess.Popen[bytes]
+
+
+_started: list[_Started] = []
 _dispatchers: dict[Path, subprocess.Popen[bytes]] = {}
 _starting = threading.Lock()
 
@@ -54,13 +62,12 @@ def ensure_workers(store: RunStore, *, standby: bool = False) -> None:
         now = time.monotonic()
         # A worker takes a moment to lock its slot. One that died at once still counts for a while, so that a broken
         # installation is not started again at every refresh.
-        _started[:] = [
-            one for one in _started if one[2].poll() is None or (one[2].returncode and now - one[0] < START_SECONDS)
-        ]
-        recent = sum(now - at < START_SECONDS for at, folder, _ in _started if folder == store.folder)
+        recent = [worker for worker in _started if now - worker.time < START_SECONDS and worker.process.poll() != 0]
+        _started[:] = [worker for worker in _started if worker.process.poll() is None or worker in recent]
+        starting = sum(worker.folder == store.folder for worker in recent)
         held = sum(is_held(slot_path(store.folder, slot)) for slot in range(capacity()))
-        for _ in range(wanted - max(held, recent)):
-            _started.append((now, store.folder, _spawn(store.folder, "fldash.runs.workers.worker")))
+        for _ in range(wanted - max(held, starting)):
+            _started.append(_Started(now, store.folder, _spawn(store.folder, "fldash.runs.workers.worker")))
 
 
 def dispatcher_path(folder: Path, address: str) -> Path:

@@ -42,9 +42,7 @@ def _drain(store: RunStore, ending: threading.Event) -> None:
     with liveness.as_owner(store.folder) as owner:
         while not ending.is_set() and store.database.path.exists():
             if _has_work(store):
-                with store.database.write() as connection:
-                    run = runs.claim(connection, owner)
-                if run:
+                if run := store.claim(owner):
                     compute(store, run, ending.is_set)
                 idle_since = time.monotonic()
             elif (
