@@ -9,36 +9,15 @@ import torch
 from torch import Tensor
 
 from fldash.core.rng import stream
+from fldash.defenses.evidence import Evidence
+from fldash.defenses.rows import Rows, spread
 from fldash.defenses.server import ServerContext
 from fldash.kernels import order
-from fldash.kernels.geometry import SAFE_NORMS, Updates, clip_factors, tensor_like
+from fldash.kernels.geometry import Updates, clip_factors
 
 
 class SkipRound(Exception):
     """Too few updates are left for a stage to work."""
-
-
-@dataclass
-class Evidence:
-    """What the stages decided and why. Arrays have one entry for each valid update, in order of client id."""
-
-    reasons: np.ndarray
-    kept: np.ndarray
-    clip_factors: np.ndarray
-    cluster_labels: np.ndarray | None = None
-    cluster_distances: np.ndarray | None = None
-    verdicts: np.ndarray | None = None
-    scores: Callable[[], np.ndarray] | None = None
-    score_name: str | None = None
-    threshold: float | None = None
-    shares: Callable[[], np.ndarray] | None = None
-    mask: Tensor | None = None
-    details: dict[str, np.ndarray] = field(default_factory=dict)
-    facts: dict[str, float] = field(default_factory=dict)
-    funnel: list[tuple[str, int]] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    judges_clients: bool = True
-    """False where leaving a client out has no meaning this round, so that it has no detection rates."""
 
 
 @dataclass
@@ -63,6 +42,7 @@ class Round:
     seed: int
     number: int
     stage_key: str = ""
+    """Names the current stage's random stream."""
     memory: dict[str, Any] = field(default_factory=dict)
     """The current stage's state: tensors and JSON values, with a client's under its id."""
     aggregate: Tensor = field(init=False)
@@ -70,28 +50,15 @@ class Round:
     def __post_init__(self) -> None:
         count = len(self.received)
         self.evidence = Evidence(np.full(count, "kept", dtype=object), np.ones(count, dtype=bool), np.ones(count))
-        self._origin: np.ndarray | None = None  # [rows, clients]: what each row is made of, once rows are mixed
+        self._rows = Rows(self.received, weights=np.ones(count))
         self._center: tuple[Updates, tuple[Tensor, Tensor]] | None = None
-        self._restart(self.received)
-
-    def _restart(self, source: Updates) -> None:
-        # Filters and clips only change these small arrays. The matrix is copied when a stage asks for it.
-        self._source, self._rows = source, np.arange(len(source))
-        self._scales, self._weights = np.ones(len(source)), np.ones(len(source))
-        self._current: Updates | None = source
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._rows.in_play)
 
     @property
     def updates(self) -> Updates:
-        if self._current is None:
-            matrix, scales = self._source.matrix[self._rows], self._scales[self._rows]
-            if (scales != 1).any():
-                wide = ((scales > SAFE_NORMS[1]) | (scales < SAFE_NORMS[0])).any()
-                matrix.mul_(tensor_like(scales[:, None], matrix[:0].double() if wide else matrix))
-            self._current = Updates(matrix, self.norms)
-        return self._current
+        return self._rows.updates
 
     @property
     def median_and_deviation(self) -> tuple[Tensor, Tensor]:
@@ -108,11 +75,11 @@ class Round:
 
     @property
     def is_mixed(self) -> bool:
-        return self._origin is not None
+        return self._rows.origin is not None
 
     @property
     def ids(self) -> list[str]:
-        return [self.all_ids[row] for row in self._rows]
+        return [self.all_ids[row] for row in self._rows.in_play]
 
     @property
     def all_rows(self) -> np.ndarray:
@@ -121,21 +88,21 @@ class Round:
 
     @property
     def weights(self) -> np.ndarray:
-        return self._weights[self._rows]
+        return self._rows.weights[self._rows.in_play]
 
     @property
     def norms(self) -> np.ndarray:
-        return self.all_norms[self._rows]
+        return self.all_norms[self._rows.in_play]
 
     @property
     def all_norms(self) -> np.ndarray:
         """Of every row, those already left out too."""
-        return self._source.norms * self._scales
+        return self._rows.norms
 
     @property
     def row_sizes(self) -> np.ndarray:
         """The sample counts that the clients claim."""
-        return (self.sizes if self._origin is None else self._origin @ self.sizes)[self._rows]
+        return (self.sizes if self._rows.origin is None else self._rows.origin @ self.sizes)[self._rows.in_play]
 
     def rng(self) -> np.random.Generator:
         """The current stage's stream for this round."""
@@ -157,11 +124,9 @@ class Round:
         if not unwanted.any():
             return
         self.explain(unwanted, reason)
-        gone = self._rows[unwanted]
         if not self.is_mixed:
-            self.evidence.kept[gone] = False
-        self._weights[gone] = 0
-        self._rows, self._current = self._rows[~unwanted], None
+            self.evidence.kept[self._rows.in_play[unwanted]] = False
+        self._rows.drop(unwanted)
 
     def keep_lowest(self, scores: np.ndarray, count: int, name: str, reason: str) -> None:
         """Keep the `count` rows with the lowest scores, the lower id winning a tie."""
@@ -172,18 +137,14 @@ class Round:
 
     def weigh(self, factors: np.ndarray, reason: str | np.ndarray = "no_weight") -> None:
         """Multiply the rows' weights. A weight of 0 leaves the row out, for `reason`."""
-        self._weights[self._rows] *= factors
+        self._rows.weights[self._rows.in_play] *= factors
         self.leave_out(factors == 0, reason)
 
     def rescale(self, factors: np.ndarray) -> None:
-        everyone = np.ones(len(self._source))
-        everyone[self._rows] = factors
-        self._rescale_all(everyone)
+        self._rescale_all(spread(factors, self._rows.in_play, len(self._rows.source), 1))
 
     def _rescale_all(self, factors: np.ndarray) -> None:
-        self._scales = self._scales * factors
-        if (factors != 1).any():
-            self._current = None
+        self._rows.rescale(factors)
         if not self.is_mixed:
             self.evidence.clip_factors = self.evidence.clip_factors * factors
 
@@ -191,20 +152,16 @@ class Round:
         """Shorten the rows that are longer than `bound`. Rows already left out get a factor too, as evidence."""
         factors = clip_factors(self.all_norms, bound)
         self._rescale_all(factors)
-        self.explain(factors[self._rows] < 1, "clipped")
-        self.count("clipped", int((factors[self._rows] < 1).sum()))
+        clipped = factors[self._rows.in_play] < 1
+        self.explain(clipped, "clipped")
+        self.count("clipped", int(clipped.sum()))
         self.evidence.facts["clip_bound"] = min(bound, self.evidence.facts.get("clip_bound", bound))
 
     def mix(self, blend: np.ndarray) -> None:
         """Replace the rows by weighted means of them, one for each row of `blend`. No row is one client any more."""
-        matrix, weights = self.updates.matrix, blend @ self.weights
-        if (self.weights != 1).any():
-            blend = blend * self.weights / weights[:, None]
         self.explain(self.all_rows, "mixed")
-        self._origin = blend @ (np.eye(len(self.received)) if self._origin is None else self._origin)[self._rows]
         self.judge_no_client()
-        self._restart(Updates(tensor_like(blend, matrix) @ matrix))
-        self._weights = weights
+        self._rows = self._rows.mixed(blend)
 
     def mask(self, factors: Tensor) -> None:
         """Multiply each coordinate of the aggregate."""
@@ -213,26 +170,24 @@ class Round:
         self.evidence.facts["masked"] = float((self.evidence.mask != 1).double().mean())
 
     def weighted_sum(self, weights: np.ndarray) -> Tensor:
-        everyone = np.zeros(len(self._source))
-        everyone[self._rows] = weights
-        return self._source.combination(everyone * self._scales)
+        return self._rows.weighted_sum(weights)
 
     def weighted_mean(self) -> Tensor:
         return self.weighted_sum(self.weights / self.weights.sum())
 
     def client_weights(self) -> np.ndarray:
         """Each client's weight, through whatever mixing there was."""
-        return self._weights if self._origin is None else self._weights @ self._origin
+        return self._rows.weights if self._rows.origin is None else self._rows.weights @ self._rows.origin
 
     def per_client(self, values: np.ndarray, absent: Any = np.nan) -> np.ndarray:
         """Spread one value for each row in play over all clients."""
-        spread = np.full(len(self.received), absent, dtype=float if absent is np.nan else values.dtype)
-        spread[self._rows] = values
-        return spread
+        dtype = float if absent is np.nan else values.dtype
+        return spread(values, self._rows.in_play, len(self.received), absent, dtype)
 
     def explain(self, rows: np.ndarray, reason: str | Sequence[str] | np.ndarray) -> None:
         if not self.is_mixed:
-            self.evidence.reasons[self._rows[rows]] = reason if isinstance(reason, str) else np.asarray(reason)[rows]
+            picked = self._rows.in_play[rows]
+            self.evidence.reasons[picked] = reason if isinstance(reason, str) else np.asarray(reason)[rows]
 
     def score(self, name: str, scores: np.ndarray | Callable[[], np.ndarray], threshold: float | None = None) -> None:
         """Report the number by which the rows were judged. Pass a function if it is costly and decides nothing.
@@ -241,14 +196,11 @@ class Round:
         """
         if self.is_mixed or (threshold is None and self.evidence.threshold is not None):
             return
-        rows, clients = self._rows, len(self.received)
-
-        def spread() -> np.ndarray:
-            everyone = np.full(clients, np.nan)
-            everyone[rows] = scores() if callable(scores) else scores
-            return everyone
-
-        self.evidence.score_name, self.evidence.scores, self.evidence.threshold = name, spread, threshold
+        scored = self._rows.in_play  # later stages may leave rows out before the scores are read
+        clients = len(self.received)
+        self.evidence.scores = lambda: spread(scores() if callable(scores) else scores, scored, clients, np.nan)
+        self.evidence.score_name = name
+        self.evidence.threshold = threshold
 
     def note(self, name: str, values: np.ndarray) -> None:
         """Report a further number for each row."""
@@ -257,15 +209,16 @@ class Round:
 
     def report_shares(self, shares: Callable[[], np.ndarray]) -> None:
         """For rules that work per coordinate: the share of coordinates in which each row had a say."""
-        made_of = (np.eye(len(self._source)) if self._origin is None else self._origin)[self._rows]
+        made_of = self._rows.made_of
         self.evidence.shares = lambda: shares() @ made_of
         self.judge_no_client()
-        self.explain(self.evidence.reasons[self._rows] == "kept" if not self.is_mixed else self._rows < 0, "per_value")
+        if not self.is_mixed:
+            self.explain(self.evidence.reasons[self._rows.in_play] == "kept", "per_value")
 
     def report_clipping(self, factors: np.ndarray, reason: str) -> None:
         """For rules that shorten something other than the rows themselves."""
         if not self.is_mixed:
-            self.evidence.clip_factors[self._rows] *= factors
+            self.evidence.clip_factors[self._rows.in_play] *= factors
         self.explain(factors < 1, reason)
         self.count("clipped", int((factors < 1).sum()))
 

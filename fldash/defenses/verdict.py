@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fldash.defenses.round import Round
+from fldash.defenses.rows import spread
 from fldash.kernels.clustering import NO_CLUSTER, majority_cluster
 
 
@@ -16,8 +17,9 @@ class Verdict:
     """
 
     def __init__(self, round: Round, rows: np.ndarray, norms: np.ndarray, *, as_numpy: bool) -> None:
-        self._round, self._rows, self._evidence = round, rows, round.evidence
-        evidence = round.evidence
+        self._round = round
+        self._rows = rows
+        self._evidence = evidence = round.evidence
         self.aggregate: Any = round.aggregate.numpy() if as_numpy else round.aggregate
         """Length d, as NumPy or torch like the updates."""
         self.norms = norms
@@ -43,9 +45,7 @@ class Verdict:
         """False if `cluster_labels` were only observed and played no part in the decision."""
 
     def _spread(self, values: np.ndarray, invalid: Any) -> np.ndarray:
-        spread = np.full(len(self.norms), invalid, dtype=values.dtype)
-        spread[self._rows] = values
-        return spread
+        return spread(values, self._rows, len(self.norms), invalid, values.dtype)
 
     @cached_property
     def weights(self) -> np.ndarray:
