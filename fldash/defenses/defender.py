@@ -12,6 +12,7 @@ from torch import Tensor
 from fldash.core import plugins
 from fldash.core.errors import InputError, Problem, refuse
 from fldash.defenses.base import Defense, recipe, run_step
+from fldash.defenses.memories import stage_memories
 from fldash.defenses.requirements import requirements, round_problems
 from fldash.defenses.round import Round, SkipRound
 from fldash.defenses.server import ServerContext
@@ -106,14 +107,14 @@ class Defender:
         return Defender(self.defense, self.seed + 1, self.context, state=deepcopy(self.state), sampling=self.sampling)
 
     def _run(self, round: Round) -> None:
-        memories = self.state.setdefault("stages", {})
+        memories = stage_memories(self.state, [step.name for step in self._steps])
         round.count("received", len(round) + round.invalid)
         if round.invalid:
             round.count("valid")
         try:
             for index, step in enumerate(self._steps):
                 round.stage_key = f"{index}-{step.name}"
-                round.memory = memories.setdefault(round.stage_key, {})
+                round.memory = memories[index]
                 run_step(step, round)
         except SkipRound as skip:
             if len(round):
