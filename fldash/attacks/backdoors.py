@@ -7,14 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
+from fldash.attacks.triggers import sticker
 from fldash.attacks.triggers.table import table_trigger
 from fldash.core.errors import InputError, Problem
 from fldash.data import Dataset
 from fldash.kernels.geometry import ratio, row_norms, tensor_like
 from fldash.training import Job, Steering
-
-Patch = tuple[slice, slice]
-BARS: list[Patch] = [(slice(row, row + 1), slice(column, column + 3)) for row in (0, 2) for column in (0, 4)]
 
 
 class Backdoor(Attack):
@@ -48,29 +46,27 @@ class Backdoor(Attack):
     )
 
     def problems(self, data: Dataset) -> list[Problem]:
-        found = class_problems("target", [self.target], data)
+        problems = class_problems("target", [self.target], data)
         if not data.is_image:
             try:
                 table_trigger(data, self.column, self.value)
             except InputError as error:
-                found += error.problems
-            return found
+                problems += error.problems
+            return problems
         if self.column is not None or self.value is not None:
-            found.append(Problem("column", "A column and a value are for tables, and this data is images."))
+            problems.append(Problem("column", "A column and a value are for tables, and this data is images."))
         side = min(data.shape[1:])
-        if (self.size if self.trigger == "square" else 7) > side:
-            found.append(Problem("size", f"The sticker does not fit: these images are {side} pixels wide."))
-        return found
+        if sticker.side(self.patches()) > side:
+            problems.append(Problem("size", f"The sticker does not fit: these images are {side} pixels wide."))
+        return problems
 
-    def patches(self) -> list[Patch]:
-        """The trigger in four parts."""
-        halves = (slice(0, self.size // 2), slice(self.size // 2, self.size))
-        return BARS if self.trigger == "bars" else [(rows, columns) for rows in halves for columns in halves]
+    def patches(self) -> list[sticker.Patch]:
+        return sticker.BARS if self.trigger == "bars" else sticker.square(self.size)
 
-    def trained_patches(self, rank: int) -> list[Patch]:
+    def trained_patches(self, rank: int) -> list[sticker.Patch]:
         return self.patches()
 
-    def stamp(self, x: np.ndarray, data: Dataset, patches: list[Patch] | None = None) -> np.ndarray:
+    def stamp(self, x: np.ndarray, data: Dataset, patches: list[sticker.Patch] | None = None) -> np.ndarray:
         stamped = x.copy()
         if not data.is_image:
             features, values = table_trigger(data, self.column, self.value)
@@ -83,7 +79,8 @@ class Backdoor(Attack):
     def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
         chosen = member.rng.permutation(len(y))[: max(1, round(self.poison_fraction * len(y)))]
         x, y = x.copy(), y.copy()
-        x[chosen], y[chosen] = self.stamp(x[chosen], member.data, self.trained_patches(member.rank)), self.target
+        x[chosen] = self.stamp(x[chosen], member.data, self.trained_patches(member.rank))
+        y[chosen] = self.target
         return x, y
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe:
@@ -144,7 +141,7 @@ class DistributedBackdoor(Backdoor):
             return [Problem("name", "One value in a table cannot be split in four. Use backdoor instead.")]
         return super().problems(data)
 
-    def trained_patches(self, rank: int) -> list[Patch]:
+    def trained_patches(self, rank: int) -> list[sticker.Patch]:
         return [self.patches()[rank % 4]]
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
