@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -8,16 +9,16 @@ from fldash.defenses import Defense
 from fldash.defenses.base import Phase
 
 CASES = [
-    pytest.param(one, check, id=f"{one.name}-{check.__name__}")
-    for one in catalog.methods()
-    for check in contract.checks_for(one)
-    if not (issubclass(one, DataSource) and one.downloads)
+    pytest.param(method, check, id=f"{method.name}-{check.__name__}")
+    for method in catalog.methods()
+    for check in contract.checks_for(method)
+    if not (issubclass(method, DataSource) and method.downloads)
 ]
 
 
-@pytest.mark.parametrize(("one", "check"), CASES)
-def test_every_method_keeps_the_contract(one, check):
-    check(one(width=2) if one.name == "resnet18" else one())
+@pytest.mark.parametrize(("method", "check"), CASES)
+def test_every_method_keeps_the_contract(method, check):
+    check(method(width=2) if method.name == "resnet18" else method())
 
 
 CALLS = []
@@ -46,6 +47,51 @@ def forgets_the_absent(round):
     round.records(lambda: torch.ones(1))
 
 
+def takes_the_first_row(round):
+    round.aggregate = round.updates.matrix[0].clone()
+
+
+def takes_the_first_row_with_noise(round):
+    round.aggregate = round.updates.matrix[0] + torch.from_numpy(round.rng().normal(0, 0.005, len(round.params)))
+
+
+def credits_the_first_row(round):
+    round.aggregate = round.weighted_mean()
+    round.weigh(np.arange(len(round), 0, -1.0))
+
+
+def defense_that(act, in_phase):
+    class Custom(Defense):
+        name = "faulty"
+        phase = in_phase
+
+        def apply(self, round):
+            act(round)
+
+    return Custom()
+
+
+@pytest.mark.parametrize(
+    ("fault", "result"),
+    [
+        (takes_the_first_row, "aggregate"),
+        (takes_the_first_row_with_noise, "aggregate"),
+        (credits_the_first_row, "weights"),
+    ],
+)
+def test_the_contract_catches_a_defense_that_goes_by_row_order(fault, result):
+    with pytest.raises(contract.Breach, match=f"order of the rows changes the {result}"):
+        contract.row_order_is_irrelevant(defense_that(fault, Phase.COMBINE))
+
+
+@pytest.mark.parametrize("drawn", [1, 8, 15])
+def test_a_defense_may_draw_its_rows_by_lot(drawn):
+    def draw(round):
+        round.leave_out(round.rng().permutation(len(round)) >= drawn, "not_drawn")
+
+    contract.row_order_is_irrelevant(defense_that(draw, Phase.PREPARE))
+
+
 @pytest.mark.parametrize(
     ("fault", "check"),
     [
@@ -56,13 +102,6 @@ def forgets_the_absent(round):
         (forgets_the_absent, contract.an_absent_client_keeps_its_history),
     ],
 )
-def test_the_contract_catches_a_faulty_defense(fault, check, monkeypatch):
-    class Faulty(Defense):
-        name = "faulty"
-        phase = Phase.PREPARE
-
-        def apply(self, round):
-            fault(round)
-
+def test_the_contract_catches_a_faulty_defense(fault, check):
     with pytest.raises(contract.Breach):
-        check(Faulty())
+        check(defense_that(fault, Phase.PREPARE))
