@@ -135,7 +135,8 @@ class Attack(Method):
         return self.family
 
     def is_active(self, round: int) -> bool:
-        return self.start <= round <= (self.end or round) and (round - self.start) % self.period == 0
+        has_ended = self.end is not None and round > self.end
+        return round >= self.start and not has_ended and (round - self.start) % self.period == 0
 
     def problems(self, data: Dataset) -> list[Problem]:
         """What rules it out on this data."""

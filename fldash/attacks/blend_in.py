@@ -8,18 +8,16 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import Attack, Turn
+from fldash.attacks.tailored import offsets, unit
 from fldash.defenses import Defender
 from fldash.defenses.rules.bulwark import OUR_OWN, Bulwark, SharedExcess
 from fldash.kernels import order
-from fldash.kernels.geometry import Updates, norm
+from fldash.kernels.geometry import Updates
 
 FIRST_PUSH, WEAKEST_PUSH, STRONGEST_PUSH = 0.7, 0.2, 1.5
 """In median honest updates."""
-BOLDER, MEEKER, TRIES = 1.2, 0.75, 4
-
-
-def _unit(vector: Tensor) -> Tensor:
-    return vector / (norm(vector) or 1)
+BOLDER, MEEKER = 1.2, 0.75
+TRIES = 4
 
 
 class BlendIn(Attack):
@@ -48,33 +46,34 @@ class BlendIn(Attack):
 
     def _tilt(self, turn: Turn) -> Tensor:
         """What sets one honest client apart: the most unusual at first, later the one most like it."""
-        offsets, last = Updates((turn.honest.matrix - turn.honest.mean).nan_to_num_(0, 0, 0)), turn.memory.get("tilt")
-        chosen = int((offsets.norms if last is None else offsets.cosines_to(last)).argmax())
-        turn.memory["tilt"] = offsets.matrix[chosen].clone()
+        candidates = offsets(turn.honest)
+        fitness = candidates.cosines_to(turn.memory["tilt"]) if "tilt" in turn.memory else candidates.norms
+        turn.memory["tilt"] = candidates.matrix[int(fitness.argmax())].clone()
         return turn.memory["tilt"]
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
-        honest, memory = Updates(turn.honest.matrix.nan_to_num(0, 0, 0)), turn.memory
+        honest = Updates(turn.honest.matrix.nan_to_num(0, 0, 0))
         median, deviation = order.median_and_deviation(honest.matrix)
         reach = (SharedExcess().width - 1) * deviation
-        path = turn.direction * (turn.params - memory.setdefault("start", turn.params))
-        ahead = _unit(path if path.any() else median)
+        path = turn.direction * (turn.params - turn.memory.setdefault("start", turn.params))
+        ahead = unit(path if path.any() else median)
         leaning = self.lean * float(np.median(honest.cosines_to(ahead)))
         tilt = self._tilt(turn)
-        push = float(np.median(honest.norms)) * _unit(tilt - (tilt @ ahead) * ahead)
+        push = float(np.median(honest.norms)) * unit(tilt - (tilt @ ahead) * ahead)
         apart = self.individuality * (own - own.mean(0))
         apart -= torch.outer(apart @ ahead, ahead)
 
-        size = min(STRONGEST_PUSH, BOLDER * memory.get("size", FIRST_PUSH))
+        size = min(STRONGEST_PUSH, BOLDER * turn.memory.get("size", FIRST_PUSH))
+        ids = [*turn.clients, *(f"honest {row}" for row in range(len(honest)))]
         for _ in range(TRIES):
             sent = apart + size * push
             sent.addr_(sent.norm(dim=1), ahead, alpha=leaning).clamp_(median - reach, median + reach)
-            trial = Defender(Bulwark(), state=deepcopy(memory.get("bulwark", {})))
-            ids = [*turn.clients, *(f"honest {row}" for row in range(len(honest)))]
-            if (trial(torch.cat([sent, honest.matrix]), ids=ids).weights[: len(sent)] > 0).mean() >= self.heard:
+            trial = Defender(Bulwark(), state=deepcopy(turn.memory.get("bulwark", {})))
+            verdict = trial(torch.cat([sent, honest.matrix]), ids=ids)
+            if (verdict.weights[: len(sent)] > 0).mean() >= self.heard:
                 break
             size *= MEEKER
-        memory.update(size=max(size, WEAKEST_PUSH), bulwark=trial.state)
+        turn.memory.update(size=max(size, WEAKEST_PUSH), bulwark=trial.state)
         return sent
 
     def vectors_per_client(self) -> int:

@@ -45,7 +45,8 @@ class Straggler(Fault):
         for slot, client in enumerate(turn.clients):
             queue: list[Any] = [*turn.memory.get(str(client), []), [turn.round, own[slot].clone()]]
             ripe = [update for made, update in queue if made <= turn.round - self.delay]
-            turn.memory[str(client)], turn.absent[slot] = queue[len(ripe) :], not ripe
+            turn.memory[str(client)] = queue[len(ripe) :]
+            turn.absent[slot] = not ripe
             if ripe:
                 own[slot] = ripe[-1]
         return own

@@ -43,7 +43,9 @@ class LabelFlip(Attack):
         return class_problems("sources", self.sources, data) + class_problems("target", [self.target], data)
 
     def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
-        return x, member.data.classes - 1 - y if self.untargeted else np.where(np.isin(y, self.sources), self.target, y)
+        if self.untargeted:
+            return x, member.data.classes - 1 - y
+        return x, np.where(np.isin(y, self.sources), self.target, y)
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe | None:
         if self.untargeted:

@@ -20,10 +20,15 @@ FANG = "Fang, Cao, Jia and Gong, USENIX Security 2020"
 Direction = Literal["std", "unit", "sign"]
 
 
+def unit(vector: Tensor) -> Tensor:
+    return vector / (norm(vector) or 1)
+
+
 def against(honest: Rows, direction: str) -> Tensor:
     """A unit vector that works against the honest clients, or zero if there is none."""
-    along = honest.deviation if direction == "std" else honest.mean if direction == "unit" else honest.mean.sign()
-    return along / -(norm(along) or 1)
+    if direction == "std":
+        return -unit(honest.deviation)
+    return -unit(honest.mean if direction == "unit" else honest.mean.sign())
 
 
 def offsets(honest: Rows) -> Updates:
@@ -47,9 +52,11 @@ class LittleIsEnough(Colluding):
     def message(self, honest: Rows, turn: Turn) -> Tensor:
         if self.z != "auto":
             return honest.mean + self.z * honest.deviation
-        f, h = self.f or turn.attackers, len(turn.honest)
+        f = self.f or turn.attackers
+        h = len(turn.honest)
         supporters = max(1, (h + f) // 2 + 1 - f)
-        return honest.mean + (NormalDist().inv_cdf((h - supporters) / h) if h > supporters else 0) * honest.deviation
+        z = NormalDist().inv_cdf((h - supporters) / h) if h > supporters else 0
+        return honest.mean + z * honest.deviation
 
 
 class InnerProduct(Colluding):
@@ -92,9 +99,8 @@ class MinMax(Colluding):
 
     def reach(self, around: Updates, push: Tensor) -> float:
         along = to_numpy(around.matrix @ push)
-        return float(
-            (along + np.sqrt(np.maximum(along**2 + around.squared_distances.max() - around.norms**2, 0))).min()
-        )
+        discriminant = along**2 + around.squared_distances.max() - around.norms**2
+        return float((along + np.sqrt(np.maximum(discriminant, 0))).min())
 
     def message(self, honest: Rows, turn: Turn) -> Tensor:
         push = against(honest, self.direction)
@@ -119,11 +125,14 @@ class FangKrum(Colluding):
     paper = FANG
 
     def message(self, honest: Rows, turn: Turn) -> Tensor:
-        rows, push, f = Updates(honest.matrix.nan_to_num(0, 0, 0)), -honest.mean.sign().nan_to_num_(), turn.attackers
-        count, neighbors = len(rows) + f, max(1, len(rows) - 2)
+        rows = Updates(honest.matrix.nan_to_num(0, 0, 0))
+        push = -honest.mean.sign().nan_to_num_()
+        f, n = turn.attackers, turn.attackers + len(rows)
+        neighbors = max(1, len(rows) - 2)
         closest = krum_scores(np.sqrt(rows.squared_distances), neighbors).min()
-        size = (closest / max(1, count - 2 * f - 1) + rows.norms.max()) / math.sqrt(len(push))
-        products, distances = to_numpy(rows.matrix.double() @ push.double()), np.zeros((count, count))
+        size = (closest / max(1, n - 2 * f - 1) + rows.norms.max()) / math.sqrt(len(push))
+        products = to_numpy(rows.matrix.double() @ push.double())
+        distances = np.zeros((n, n))  # squared, with the attackers first
         distances[f:, f:] = rows.squared_distances
         while size >= 1e-5:
             distances[:f, f:] = np.maximum(rows.norms**2 - 2 * size * products + size**2 * norm(push) ** 2, 0)
@@ -148,7 +157,8 @@ class FangTrimmed(Attack):
     b: float = Field(2.0, gt=1, le=1e6, title="Reach (b)", description="How far beyond the extreme, as a factor.")
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
-        rising, (low, high) = turn.honest.mean > 0, turn.honest.matrix.aminmax(dim=0)
+        rising = turn.honest.mean > 0
+        low, high = turn.honest.matrix.aminmax(dim=0)
         edge = torch.where(rising, low, high)
         beyond = torch.where(rising == (edge > 0), edge / self.b, edge * self.b)
         draws = np.stack([turn.rng(client).random(len(edge), dtype=np.float32) for client in turn.clients])
@@ -171,7 +181,8 @@ class Adaptive(Colluding):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         honest = self.seen(own, turn)
-        start, radius = honest.mean + self.disguise(own, honest, turn), float(offsets(honest).norms.max())
+        start = honest.mean + self.disguise(own, honest, turn)
+        radius = float(offsets(honest).norms.max())
         pushes = [against(honest, direction) for direction in ("std", "unit", "sign")]
         tries = [float(size) * radius * push for push in pushes for size in np.geomspace(1 / 8, 16, self.sizes)]
         return start + min(tries, key=lambda push: float(turn.rehearse(start + push) @ honest.mean))

@@ -18,8 +18,8 @@ def _column(data: Dataset, name: str | None) -> Column:
     columns = data.table_columns
     if name is None:
         return max(columns, key=lambda column: len(np.unique(data.train_x[:SAMPLE_ROWS, column.start])))
-    if found := [column for column in columns if column.name.casefold() == name.strip().casefold()]:
-        return found[0]
+    if matches := [column for column in columns if column.name.casefold() == name.strip().casefold()]:
+        return matches[0]
     raise InputError(unknown("column", "column", name, [column.name for column in columns]))
 
 
@@ -34,7 +34,8 @@ def table_trigger(data: Dataset, name: str | None, value: float | str | None) ->
         wanted = f"{value:.15g}" if isinstance(value, float) else str(value).strip().casefold()
         if not known or (value is not None and wanted not in known):
             raise InputError(unknown("value", "category", wanted, column.categories))
-        values[usual[:, : len(known)].sum(0).argmin() if value is None else known.index(wanted)] = 1
+        rarest = usual[:, : len(known)].sum(0).argmin()
+        values[rarest if value is None else known.index(wanted)] = 1
     elif value is None:
         values[0] = usual[:, 0].mean(dtype=float) + DEVIATIONS * (usual[:, 0].std(dtype=float) or 1)
     else:
