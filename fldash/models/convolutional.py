@@ -13,9 +13,8 @@ KERNEL = 5
 
 def _image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(shape) != 3:
-        raise InputError(
-            Problem("model.name", "This model needs images, and the data is a table. Use mlp or logistic.")
-        )
+        message = "This model needs images, and the data is a table. Use mlp or logistic."
+        raise InputError(Problem("model.name", message))
     return shape
 
 
@@ -83,11 +82,10 @@ class Resnet18(ModuleModel):
     )
 
     def module(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        depth, layers = self.width, [*_normed(_image_shape(shape)[0], self.width, 3, 1), nn.ReLU()]
+        depth = self.width
+        layers = [*_normed(_image_shape(shape)[0], depth, 3, 1), nn.ReLU()]
         for factor, stride in ((1, 1), (2, 2), (4, 2), (8, 2)):
-            layers += [
-                _Residual(depth, factor * self.width, stride),
-                _Residual(factor * self.width, factor * self.width, 1),
-            ]
-            depth = factor * self.width
+            channels = factor * self.width
+            layers += [_Residual(depth, channels, stride), _Residual(channels, channels, 1)]
+            depth = channels
         return nn.Sequential(*layers, _MeanOverPixels(), nn.Linear(depth, classes))

@@ -43,6 +43,11 @@ class DenseNetwork(Network):
     def _activate(self, values: Tensor) -> Tensor:
         return values.relu_() if self.activation == "relu" else values.tanh_()
 
+    def _through_activation(self, delta: Tensor, activated: Tensor) -> Tensor:
+        if self.activation == "relu":
+            return torch.ops.aten.threshold_backward(delta, activated, 0)
+        return torch.ops.aten.tanh_backward(delta, activated)
+
     def logits(self, weights: Weights, x: Tensor) -> Tensor:
         tensors = self.split(weights.params)
         values = _first_layer(x.flatten(1), tensors[0], tensors[1])
@@ -65,10 +70,8 @@ class DenseNetwork(Network):
             deltas = [logits.sigmoid_().sub_(y).mul_(share)]
         else:
             deltas = [logits.softmax(1).mul_(share).scatter_add_(1, y, -share)]
-        slope = torch.ops.aten.threshold_backward if self.activation == "relu" else torch.ops.aten.tanh_backward
-        threshold = (0,) if self.activation == "relu" else ()
         for weight, activated in zip(weights[:0:-1], inputs[:0:-1], strict=True):
-            deltas.insert(0, slope(torch.bmm(weight.mT, deltas[0]), activated, *threshold))
+            deltas.insert(0, self._through_activation(torch.bmm(weight.mT, deltas[0]), activated))
         return list(zip(inputs, deltas, strict=True))
 
     def cohort(self, weights: Weights, clients: int, seed: int) -> Cohort:

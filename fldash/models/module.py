@@ -18,7 +18,8 @@ from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network,
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Modules draw from torch's global generator. Seed it for a while, and leave the caller's stream as it was."""
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        (torch.cuda.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(seed)
+        generator = torch.cuda if device.type == "cuda" else torch.default_generator
+        generator.manual_seed(seed)
         yield
 
 

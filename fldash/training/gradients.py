@@ -1,7 +1,5 @@
 """Gradient mode: each round is one step, in which every client sends an estimate of its gradient."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from pydantic import Field
@@ -30,7 +28,8 @@ def draw(work: Work, count: int) -> np.ndarray:
 def picked(work: Work, positions: np.ndarray) -> tuple[Tensor, Tensor]:
     """The rows in `work.inputs` and the labels at these positions."""
     pairs = list(zip(work.jobs, positions, strict=True))
-    rows, labels = np.array([job.rows[at] for job, at in pairs]), np.array([job.labels[at] for job, at in pairs])
+    rows = np.array([job.rows[drawn] for job, drawn in pairs])
+    labels = np.array([job.labels[drawn] for job, drawn in pairs])
     return torch.as_tensor(rows, device=work.inputs.device), torch.as_tensor(labels, device=work.inputs.device)
 
 
@@ -39,7 +38,7 @@ def mean_gradients(work: Work, params: Tensor, rows: Tensor, labels: Tensor) -> 
     return work.network.gradients(params, Batch(work.samples(rows), labels, share), work.layer_seed)
 
 
-def places(work: Work) -> Any:
+def client_index(work: Work) -> slice | Tensor:
     """The jobs' rows in a matrix with one row for each client. A slice where possible, since that copies nothing."""
     clients = [job.client for job in work.jobs]
     if clients == list(range(len(clients))):
@@ -54,7 +53,7 @@ class Stepwise(Training):
 
     def problems(self, network: Network) -> list[Problem]:
         message = "Batch statistics need local training. Choose local_sgd, or a model without batch norm."
-        return [Problem("name", message)] * network.has_buffers
+        return [Problem("name", message)] if network.has_buffers else []
 
     def batch_rows(self, samples: int) -> int:
         return 1
@@ -98,8 +97,8 @@ class Sgd(Stepwise):
         if self.momentum:
             if "momentum" not in work.memory:
                 work.memory["momentum"] = gradients.new_zeros(work.identities, gradients.shape[1])
-            running, at = work.memory["momentum"], places(work)
-            running[at] = gradients.lerp_(running[at], self.momentum)
+            clients = client_index(work)
+            work.memory["momentum"][clients] = gradients.lerp_(work.memory["momentum"][clients], self.momentum)
         return Sent(gradients)
 
 
@@ -131,7 +130,8 @@ class Saga(Sgd):
         return table + super().memory_values(network, clients, samples)
 
     def start(self, work: Work) -> None:
-        params, sizes = work.weights.params, [len(job.rows) for job in work.jobs]
+        params = work.weights.params
+        sizes = [len(job.rows) for job in work.jobs]
         work.memory.update(
             starts=np.cumsum([0, *sizes]).tolist(),
             # Which sample an entry was made from: an attacker's samples change when its schedule starts.
@@ -148,24 +148,28 @@ class Saga(Sgd):
         for first in range(0, len(job.rows), chunk):
             x = work.inputs[job.rows[first : first + chunk]]
             y = torch.as_tensor(job.labels[first : first + chunk], device=x.device)
-            factors, at = network.factors(work.weights.params, x, y, work.layer_seed), memory["starts"][job.client]
-            memory["factors"][at + first : at + first + len(x)] = factors
+            factors = network.factors(work.weights.params, x, y, work.layer_seed)
+            entry = memory["starts"][job.client] + first
+            memory["factors"][entry : entry + len(x)] = factors
             share = x.new_full((1, len(x)), 1 / len(job.rows))
             memory["means"][job.client] += network.expand(factors[None], x[None], share)[0]
 
     def estimates(self, work: Work) -> Tensor:
-        network, memory, positions = work.network, work.memory, draw(work, 1)
+        network, memory = work.network, work.memory
+        positions = draw(work, 1)
         rows, labels = picked(work, positions)
         entries = torch.as_tensor(positions[:, 0] + [memory["starts"][job.client] for job in work.jobs]).to(rows.device)
         x = work.samples(torch.stack([rows[:, 0], memory["rows"][entries]], dim=1))  # [jobs, new and old, ...]
         fresh = network.factors(work.weights.params, x[:, 0], labels[:, 0], work.layer_seed)
         signs = fresh.new_tensor([1, -1]).expand(len(x), 2)
         change = network.expand(torch.stack([fresh, memory["factors"][entries]], dim=1), x, signs)
-        memory["factors"][entries], memory["rows"][entries] = fresh, rows[:, 0]
+        memory["factors"][entries] = fresh
+        memory["rows"][entries] = rows[:, 0]
 
         # The message is the change plus the old mean, which is the new mean plus the rest of the change.
-        share, at = fresh.new_tensor([[1 / len(job.rows)] for job in work.jobs]), places(work)
-        means = memory["means"][at].addcmul_(change, share)
-        if not isinstance(at, slice):
-            memory["means"][at] = means
+        share = fresh.new_tensor([[1 / len(job.rows)] for job in work.jobs])
+        clients = client_index(work)
+        means = memory["means"][clients].addcmul_(change, share)
+        if not isinstance(clients, slice):  # only a slice is changed in place
+            memory["means"][clients] = means
         return torch.addcmul(means, change, 1 - share, out=change)

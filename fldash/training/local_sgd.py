@@ -51,7 +51,8 @@ class LocalSgd(Training):
 
     def plan(self, job: Job, seed: int, round: int) -> np.ndarray:
         """[steps, batch] positions in the job's rows. An epoch's last batch may end in padding."""
-        rng, size = stream(seed, "batches", round, job.client), job.size
+        rng = stream(seed, "batches", round, job.client)
+        size = job.size
         width = self.batch_rows(size)
         if self.epochs:
             plan = np.full((self.epochs, math.ceil(size / width) * width), PADDING)
@@ -67,9 +68,11 @@ class LocalSgd(Training):
         return plan.reshape(-1, width)
 
     def send(self, work: Work) -> Sent:
-        network, (params, buffers) = work.network, work.weights
-        sent = Sent(params.new_empty(len(work.jobs), len(params)), buffers.new_empty(len(work.jobs), len(buffers)))
-        targets, starts = network.split(sent.rows), network.split(params)
+        network = work.network
+        params = work.weights.params
+        updates = params.new_empty(len(work.jobs), len(params))
+        buffers = work.weights.buffers.new_empty(len(work.jobs), len(work.weights.buffers))
+        targets, starts = network.split(updates), network.split(params)
         for slots in self._chunks(work):
             jobs = [work.jobs[slot] for slot in slots]
             seed = int(stream(work.seed, "layers", work.round, jobs[0].client).integers(2**31))
@@ -78,9 +81,9 @@ class LocalSgd(Training):
             index = torch.as_tensor(slots, device=params.device)
             for target, trained, start in zip(targets, cohort.tensors, starts, strict=True):
                 target.index_copy_(0, index, trained.sub_(start))
-            if network.has_buffers and sent.buffers is not None:
-                sent.buffers[index] = cohort.buffers()
-        return sent
+            if network.has_buffers:
+                buffers[index] = cohort.buffers()
+        return Sent(updates, buffers)
 
     def _chunks(self, work: Work) -> Iterator[list[int]]:
         """Slots of jobs to train together, longest first: the clients still training are then always a prefix."""
@@ -101,12 +104,14 @@ class LocalSgd(Training):
         rows, labels, real = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(shape, np.float32)
         rows[..., :extra], labels[..., :extra] = extra_rows, extra_labels
         for slot, (job, plan) in enumerate(zip(jobs, plans, strict=True)):
-            own = np.s_[: len(plan), slot, extra : extra + plan.shape[1]]
-            rows[own], labels[own], real[own] = job.rows[plan], job.labels[plan], plan != PADDING
+            planned = np.s_[: len(plan), slot, extra : extra + plan.shape[1]]
+            rows[planned], labels[planned] = job.rows[plan], job.labels[plan]
+            real[planned] = plan != PADDING
             real[: len(plan), slot, :extra] = 1
-        counts = real.sum(2)
+        counts = real.sum(2)  # [steps, clients]
         share = real / np.maximum(counts, 1)[..., None]
-        moving, widths = np.count_nonzero(counts, axis=1).tolist(), counts.max(1).astype(int).tolist()
+        moving = np.count_nonzero(counts, axis=1).tolist()
+        widths = counts.max(1).astype(int).tolist()
         arrays = [torch.from_numpy(array).to(work.inputs.device) for array in (rows, labels, share)]
         for clients, width, *step in zip(moving, widths, *arrays, strict=True):
             if (clients, width) != shape[1:]:
@@ -114,7 +119,8 @@ class LocalSgd(Training):
             yield Batch(work.samples(step[0]), step[1], step[2])
 
     def _train(self, cohort: Cohort, work: Work, jobs: list[Job]) -> None:
-        steering, decay = jobs[0].steering or Steering(), self.weight_decay + work.l2
+        steering = jobs[0].steering or Steering()
+        decay = self.weight_decay + work.l2
         unfrozen = work.unfrozen(steering)
         if unfrozen is None and not self.momentum and not steering.proximal and steering.task_weight == 1:
             for batch in self._batches(work, jobs):

@@ -10,7 +10,7 @@ from fldash.defenses import Defense
 from fldash.defenses.rules.signs import SignPull
 from fldash.models import Network
 from fldash.training.base import MAX_RATE, Sent, Work
-from fldash.training.gradients import Stepwise, draw, mean_gradients, picked, places
+from fldash.training.gradients import Stepwise, client_index, draw, mean_gradients, picked
 
 
 class Rsa(Stepwise):
@@ -48,10 +48,12 @@ class Rsa(Stepwise):
         work.memory["models"] = work.weights.params.repeat(work.identities, 1)
 
     def send(self, work: Work) -> Sent:
-        server, at = work.weights.params, places(work)
-        models = work.memory["models"][at]
+        server = work.weights.params
+        clients = client_index(work)
+        models = work.memory["models"][clients]
         gradients = mean_gradients(work, models, *picked(work, draw(work, self.batch_size)))
         self.steer(gradients, work)
         pull = gradients.add_(models, alpha=work.l2) / (work.identities - 1) + self.lam * (models - server).sign_()
-        work.memory["models"][at] = models = models - self.step(work.round) * pull
+        models = models - self.step(work.round) * pull
+        work.memory["models"][clients] = models
         return Sent(models - server)
