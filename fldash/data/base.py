@@ -77,7 +77,8 @@ class Dataset:
         mean = np.array([feature.mean(dtype=np.float64) for feature in features], dtype=np.float32)
         spread = np.array([feature.std(dtype=np.float64) or 1.0 for feature in features], dtype=np.float32)
         for column in self.columns:  # scaled, the 1 of a rare category would dwarf all else
-            spread[column.start + (column.categories is None) : column.features.stop] = 1
+            first_indicator = column.start + 1 if column.categories is None else column.start
+            spread[first_indicator : column.features.stop] = 1
         return mean.reshape(shape), spread.reshape(shape)
 
     def inputs(self, raw: np.ndarray) -> "Tensor":
@@ -129,7 +130,7 @@ class DataSource(Method):
 
     @classmethod
     def _locate(cls, download: Download) -> Path | None:
-        folders = [cls.folder(), *([cls.system_folder] if cls.system_folder else [])]
+        folders = [folder for folder in (cls.folder(), cls.system_folder) if folder]
         return next((path for folder in folders for path in download.spellings(folder) if path.is_file()), None)
 
     @classmethod

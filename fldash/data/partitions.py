@@ -46,7 +46,7 @@ class Dirichlet(Partition):
         for label in np.unique(labels):
             members = rng.permutation(np.flatnonzero(labels == label))
             owner[members] = _owners(len(members), rng.dirichlet(np.full(clients, self.alpha)))
-        return _shares(owner, clients)
+        return _nonempty_shares(owner, clients)
 
 
 class Shards(Partition):
@@ -77,7 +77,8 @@ class Quantity(Partition):
     alpha: float = Field(1.0, gt=0, le=1e9, title="Evenness (alpha)", description="0.1 is very uneven; 100 is even.")
 
     def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
-        return _shares(rng.permutation(_owners(len(labels), rng.dirichlet(np.full(clients, self.alpha)))), clients)
+        owner = _owners(len(labels), rng.dirichlet(np.full(clients, self.alpha)))
+        return _nonempty_shares(rng.permutation(owner), clients)
 
 
 class Replicated(Partition):
@@ -101,7 +102,7 @@ class Site(Partition):
     by_site = True
 
     def split(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:
-        return _owned(labels, clients)
+        return _positions_by_owner(labels, clients)
 
 
 def _owners(count: int, proportions: np.ndarray) -> np.ndarray:
@@ -109,12 +110,13 @@ def _owners(count: int, proportions: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.cumsum(proportions)[:-1], (np.arange(count) + 0.5) / count)
 
 
-def _owned(owner: np.ndarray, clients: int) -> list[np.ndarray]:
+def _positions_by_owner(owner: np.ndarray, clients: int) -> list[np.ndarray]:
     return np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner, minlength=clients))[:-1])
 
 
-def _shares(owner: np.ndarray, clients: int) -> list[np.ndarray]:
-    sizes, shares = np.bincount(owner, minlength=clients), _owned(owner, clients)
+def _nonempty_shares(owner: np.ndarray, clients: int) -> list[np.ndarray]:
+    shares = _positions_by_owner(owner, clients)
+    sizes = np.bincount(owner, minlength=clients)
     # Redrawing until nobody is empty may never end at a small alpha, so the richest gives one sample away.
     for empty in np.flatnonzero(sizes == 0):
         richest = int(sizes.argmax())

@@ -18,6 +18,5 @@ class Column:
 
     @property
     def features(self) -> slice:
-        return slice(
-            self.start, self.start + self.marks_missing + (1 if self.categories is None else len(self.categories))
-        )
+        width = 1 if self.categories is None else len(self.categories)
+        return slice(self.start, self.start + width + int(self.marks_missing))

@@ -45,8 +45,8 @@ def keys(cells: pd.Series) -> pd.Series:
 
 def numbers(cells: pd.Series, mark: str) -> pd.Series:
     """Tidy cells read with this decimal mark; NaN for those that are no such number."""
-    group, own = ("[,' ’]", r"\.") if mark == "." else ("[.' ’]", ",")
-    digits = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:{own}\d*)?|{own}\d+)(?:[eE][+-]?\d+)?"
+    group, decimal = ("[,' ’]", r"\.") if mark == "." else ("[.' ’]", ",")
+    digits = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][+-]?\d+)?"
     if (is_percent := cells.str.endswith("%")).any() or cells.str.contains(r"[$€£¥(]|-$").any():
         cells = cells.str.replace(r" ?[$€£¥] ?| ?%$", "", regex=True).str.replace(r"^\((.+)\)$", r"-\1", regex=True)
         cells = cells.str.replace(r"^(.+)-$", r"-\1", regex=True)
@@ -64,7 +64,8 @@ def dates(cells: pd.Series) -> list[pd.Series]:
         with suppress(ValueError):
             moments = pd.to_datetime(cells, format=form, utc=True).dt.tz_localize(None)
             days = (moments - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-            readings += [] if any(days.equals(other) for other in readings) else [days]
+            if not any(days.equals(reading) for reading in readings):
+                readings.append(days)
     return readings
 
 

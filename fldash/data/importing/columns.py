@@ -18,7 +18,8 @@ class ColumnParser:
     """Gives each column as floats or as a categorical, with NaN for what is missing."""
 
     def __init__(self, table: Table, decimal: str | None = None, missing: Collection[str] = ()) -> None:
-        self.table, self.decimal, self.also_missing = table, decimal, {cells.key(text) for text in missing}
+        self.table, self.decimal = table, decimal
+        self.also_missing = {cells.key(text) for text in missing}
         self._missing = cells.MISSING | self.also_missing
 
     def _given(self, name: str, missing: set[str]) -> pd.Series:
@@ -62,12 +63,12 @@ class ColumnParser:
                 cause = f"Column “{name}” holds numbers, but row {row} has “{given[row][:40]}”."
                 raise InputError(f"{cause} Correct it, name it as a missing value, or ignore the column.")
             return None
-        shown = {mark for mark, other in ((".", comma), (",", point)) if other.isna().any()}
+        proven = {mark for mark, other in ((".", comma), (",", point)) if other.isna().any()}
         unclear = given[(point - comma).abs() > 0]
-        mark = shown.pop() if len(shown) == 1 else self.decimal
+        mark = proven.pop() if len(proven) == 1 else self.decimal
         if mark is None and len(unclear):
             # Other columns can show that a sign is the decimal mark. That it groups thousands, only its own can.
-            mark = None if shown else self._usual_mark()
+            mark = None if proven else self._usual_mark()
             if mark is None or not unclear.str.contains(mark, regex=False).all():
                 row = unclear.index[0]
                 both = f"{cells.shown(point[row])} or {cells.shown(comma[row])}"
@@ -76,11 +77,15 @@ class ColumnParser:
         return comma.fillna(point) if mark == "," else point.fillna(comma)
 
     def _usual_mark(self) -> str | None:
-        texts, marks = self.table.cells.select_dtypes("str"), set()
+        texts = self.table.cells.select_dtypes("str")
+        marks = []
         for mark in ".,":
             beyond_doubt = rf"[-+]?(?:\d+{re.escape(mark)}(?:\d{{1,2}}|\d{{4,}})|0{re.escape(mark)}\d+)"
-            marks |= {mark} if any(texts[name].str.fullmatch(beyond_doubt).any() for name in texts) else set()
-        return self.table.decimal if not marks else marks.pop() if len(marks) == 1 else None
+            if any(texts[name].str.fullmatch(beyond_doubt).any() for name in texts):
+                marks.append(mark)
+        if len(marks) > 1:
+            return None
+        return marks[0] if marks else self.table.decimal
 
     def _dates(self, name: str, given: pd.Series) -> pd.Series | None:
         readings = cells.dates(given)

@@ -12,17 +12,21 @@ MOST_CATEGORIES = 50
 
 def _encoded(column: Column, values: pd.Series) -> np.ndarray:
     """[rows, its features]."""
-    parts = [values.fillna(column.fill)] if column.categories is None else [values == one for one in column.categories]
-    return np.array(parts + [values.isna()] * column.marks_missing, dtype=np.float32).reshape(-1, len(values)).T
+    features = [values == category for category in column.categories or ()]
+    if column.categories is None:
+        features.append(values.fillna(column.fill))
+    if column.marks_missing:
+        features.append(values.isna())
+    return np.array(features, dtype=np.float32).reshape(-1, len(values)).T
 
 
 def _fitted(name: str, start: int, training: pd.Series) -> Column:
-    gaps = bool(training.isna().any() and training.notna().any())
+    has_gaps = bool(training.isna().any() and training.notna().any())
     if training.dtype == float:
-        return Column(name, start, None, float(training.median()) if training.notna().any() else 0.0, gaps)
+        return Column(name, start, None, float(training.median()) if training.notna().any() else 0.0, has_gaps)
     counts = training.value_counts(sort=False)
     common = counts[counts > 1].sort_values(ascending=False, kind="stable").index[:MOST_CATEGORIES]
-    return Column(name, start, counts.index[counts.index.isin(common)].tolist(), None, gaps)
+    return Column(name, start, counts.index[counts.index.isin(common)].tolist(), None, has_gaps)
 
 
 def encode(typed: dict[str, pd.Series], is_training: np.ndarray) -> tuple[np.ndarray, list[Column]]:

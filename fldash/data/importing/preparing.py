@@ -47,10 +47,9 @@ def _labels(parser: ColumnParser, name: str, threshold: float | None) -> pd.Seri
     else:
         labels = numbered(values) if values.dtype == float else values
     if labels.nunique() < 2:
-        found = f"every row is “{labels.dropna().iloc[0]}”" if labels.count() else f"“{name}” has no values"
-        raise InputError(
-            Problem("label" if threshold is None else "threshold", f"Two classes are needed, and {found}.")
-        )
+        cause = f"every row is “{labels.dropna().iloc[0]}”" if labels.count() else f"“{name}” has no values"
+        field = "label" if threshold is None else "threshold"
+        raise InputError(Problem(field, f"Two classes are needed, and {cause}."))
     return labels
 
 
@@ -91,7 +90,7 @@ def _pictures(images: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def prepare(table: Table, choices: Choices) -> Imported:
-    label, notes = table.column(choices.label, "label"), list(table.notes)
+    label = table.column(choices.label, "label")
     site_column = table.column(choices.site, "site") if choices.site else None
     ignored = {table.column(name, "ignore") for name in choices.ignore}
     coded = {table.column(name, "categories") for name in choices.categories}
@@ -100,32 +99,31 @@ def prepare(table: Table, choices: Choices) -> Imported:
 
     labels = _labels(ColumnParser(table, choices.decimal, choices.missing), label, choices.threshold)
     labeled = labels.notna().to_numpy()
-    found = []
+    cautions = []
     if not labeled.all():
-        found.append(f"No label is given in {listing.rows(labels.index[~labeled])}, so they cannot be used.")
-    parser, labels = (
-        ColumnParser(replace(table, cells=table.cells[labeled]), choices.decimal, choices.missing),
-        labels.dropna(),
-    )
+        cautions.append(f"No label is given in {listing.rows(labels.index[~labeled])}, so they cannot be used.")
+    labels = labels.dropna()
+    parser = ColumnParser(replace(table, cells=table.cells[labeled]), choices.decimal, choices.missing)
     everyone = pd.Series("All rows", labels.index, dtype="category")
-    sites = _sites(parser, site_column, found) if site_column else everyone
-    y, site = (one.cat.codes.to_numpy(np.int64) for one in (labels, sites))
+    sites = _sites(parser, site_column, cautions) if site_column else everyone
+    y = labels.cat.codes.to_numpy(np.int64)
+    site = sites.cat.codes.to_numpy(np.int64)
     is_test = _test_rows(site, y)
     if not is_test.any():
         raise InputError("There are too few rows to keep any for testing.")
 
     # In order of name, so that the order of the file's columns does not matter.
     names = sorted((name for name in table.cells if name not in {label, site_column, *ignored}), key=cells.key)
-    typed = (
-        {} if table.images is not None else {name: parser.typed(name, as_categories=name in coded) for name in names}
-    )
     if table.images is None:
-        (x, columns), peak = encode(typed, ~is_test), 1.0
-        found += warnings.about_columns(typed) + warnings.about_leaks(x[~is_test], y[~is_test], columns)
+        typed = {name: parser.typed(name, as_categories=name in coded) for name in names}
+        x, columns = encode(typed, ~is_test)
+        peak = 1.0
+        cautions += warnings.about_columns(typed) + warnings.about_leaks(x[~is_test], y[~is_test], columns)
     else:
-        (x, peak), columns = _pictures(table.images[labeled]), []
+        typed, columns = {}, []
+        x, peak = _pictures(table.images[labeled])
     counts = pd.crosstab(sites, labels)
-    found += warnings.about_sites(counts, has_sites=bool(site_column))
+    cautions += warnings.about_sites(counts, has_sites=bool(site_column))
     gaps = pd.DataFrame({name: values.isna() for name, values in typed.items()}, labels.index)
 
     about: dict[str, Any] = {
@@ -141,8 +139,8 @@ def prepare(table: Table, choices: Choices) -> Imported:
         "test_rows": np.bincount(site[is_test], minlength=len(counts)).tolist(),
         "missing_by_site": np.bincount(site, gaps.sum(axis=1)).astype(int).tolist(),
         "missing_by_column": {name: int(count) for name, count in gaps.sum().items()},
-        "notes": notes,
-        "warnings": found,
+        "notes": list(table.notes),
+        "warnings": cautions,
     }
     arrays = {"x": x, "y": y, "site": site}
     parts = (("train", ~is_test), ("test", is_test))

@@ -41,10 +41,10 @@ class Table:
 
     def column(self, name: str, setting: str) -> str:
         """The column that a user means, whatever its case and padding."""
-        found = [one for one in self.cells if one == name] or [n for n in self.cells if cells.key(n) == cells.key(name)]
-        if not found:
+        alike = [column for column in self.cells if cells.key(column) == cells.key(name)]
+        if not alike:
             raise InputError(unknown(setting, "column", name, self.cells.columns))
-        return found[0]
+        return name if name in alike else alike[0]
 
 
 def read(content: bytes, filename: str, *, encoding: str | None = None, sheet: str | None = None) -> Table:
@@ -80,10 +80,9 @@ def _delimited(content: bytes, filename: str, encoding: str | None) -> Table:
     import chardet
     import clevercsv
 
-    in_use = chardet.EncodingEra.MODERN_WEB
-    encoding = (
-        encoding or chardet.detect(content, encoding_era=in_use, max_bytes=2**31, prefer_superset=True)["encoding"]
-    )
+    if not encoding:
+        in_use = chardet.EncodingEra.MODERN_WEB
+        encoding = chardet.detect(content, encoding_era=in_use, max_bytes=2**31, prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError(f"{filename} is not text. These kinds can be imported: {', '.join(EXTENSIONS)}.")
     try:
@@ -93,12 +92,8 @@ def _delimited(content: bytes, filename: str, encoding: str | None) -> Table:
     dialect = clevercsv.Sniffer().sniff(text[:SAMPLE_CHARACTERS], delimiters=[",", ";", "\t", "|"])
     if not dialect or not dialect.delimiter:
         raise InputError(f"{filename} has no columns set apart by commas, semicolons, tabs or bars.")
-    reader = csv.reader(
-        re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text),
-        delimiter=dialect.delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+    reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
 
     def rows() -> Iterator[Row]:
         line = 1
@@ -150,7 +145,7 @@ def _typed(frame: pd.DataFrame) -> pd.DataFrame:
             return values.astype(float)
         return cells.tidied(values.astype("str").fillna(""))
 
-    columns = [column(frame.iloc[:, at]) for at in range(frame.shape[1])]
+    columns = [column(frame.iloc[:, position]) for position in range(frame.shape[1])]
     table = pd.DataFrame(dict(zip(_names(list(map(str, frame.columns))), columns, strict=True)))
     return table.set_axis(range(1, len(table) + 1))
 
@@ -176,10 +171,10 @@ def _pictures(content: bytes, filename: str) -> Table:
         _check_unpacked_size(content)
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as file:
             for name in file:
-                part = re.search(r"^(train|test|val|valid)_|_(train|test|val|valid)$", name)
-                whole = name.replace(part[0], "") if part else name
-                parts.setdefault(whole, {})[part[0].strip("_") if part else ""] = np.atleast_1d(file[name])
-        arrays = {name: np.concatenate([own[part] for part in sorted(own)]) for name, own in parts.items()}
+                match = re.search(r"^(train|test|val|valid)_|_(train|test|val|valid)$", name)
+                affix = match[0] if match else ""
+                parts.setdefault(name.replace(affix, ""), {})[affix.strip("_")] = np.atleast_1d(file[name])
+        arrays = {name: np.concatenate([pieces[part] for part in sorted(pieces)]) for name, pieces in parts.items()}
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"{filename} cannot be opened as arrays of numbers or text: {error}.") from error
     pictures = [array for array in arrays.values() if array.ndim in (3, 4) and array.dtype.kind in "buif"]
@@ -190,8 +185,8 @@ def _pictures(content: bytes, filename: str) -> Table:
     columns = {name: array.ravel() for name, array in arrays.items() if array.size == len(array) == count}
     if not columns:
         raise InputError(f"{filename} has {count:,} pictures, but no array with one label for each.")
-    joined = any(len(own) > 1 for own in parts.values())
-    notes = ["Its training and test parts were joined. Every site gets test rows of its own."] * joined
+    joined = any(len(pieces) > 1 for pieces in parts.values())
+    notes = ["Its training and test parts were joined. Every site gets test rows of its own."] if joined else []
     return Table(_typed(pd.DataFrame(columns)), notes, images=pictures[0])
 
 
@@ -206,9 +201,9 @@ def _header_place(top: list[Row]) -> int:
     if fullest < 2:
         raise InputError("The file has no table of two columns or more.")
 
-    def different_words(at: int) -> int:
-        found = {text for text in filled[at] if text not in cells.MISSING and not NUMBER_LIKE.fullmatch(text)}
-        return len(found) if len(filled[at]) > fullest / 2 else -1
+    def different_words(position: int) -> int:
+        words = {text for text in filled[position] if text not in cells.MISSING and not NUMBER_LIKE.fullmatch(text)}
+        return len(words) if len(filled[position]) > fullest / 2 else -1
 
     place = max(range(len(top)), key=different_words)
     if not different_words(place) or any(len(set(above)) >= len(filled[place]) for above in filled[:place]):
@@ -230,17 +225,20 @@ def _under_header(rows: Iterator[Row]) -> Table:
     rows = (row for row in rows if any(map(str.strip, row[1])))
     top = list(islice(rows, HEADER_WITHIN))
     place = _header_place(top)
-    (line, header), body = top[place], chain(top[place + 1 :], rows)
-    width, named = len(header), max(at for at, cell in enumerate(header, start=1) if cell.strip())
+    line, header = top[place]
+    body = chain(top[place + 1 :], rows)
+    width = len(header)
+    named = max(position for position, cell in enumerate(header, start=1) if cell.strip())
     chunks: list[Any] = []
     short: dict[int, int] = {}
     while chunk := list(islice(body, CHUNK_ROWS)):
         _check_size((len(chunks) * CHUNK_ROWS + len(chunk)) * width)
         for number, row in chunk:
+            if len(row) > width and _filled(row[width:]):
+                raise InputError(_wrong_width(number, len(row), named))
+            if len(row) < named:
+                short[number] = len(row)
             if len(row) != width:
-                if _filled(row[width:]):
-                    raise InputError(_wrong_width(number, len(row), named))
-                short |= {number: len(row)} if len(row) < named else {}
                 row[:] = row[:width] + [""] * (width - len(row))
         index = [number for number, _ in chunk]
         chunks.append(pd.DataFrame([row for _, row in chunk], index, _names(header), dtype="str").apply(cells.tidied))
@@ -263,7 +261,8 @@ def _wrong_width(number: int, count: int, width: int) -> str:
 
 def _drop_other_rows(table: Table, header: list[str]) -> None:
     """Column names repeated where files were joined, and totals or notes below the table."""
-    frame, end = table.cells, len(table.cells)
+    frame = table.cells
+    end = len(frame)
     while end and len(header) > 2:
         filled = _filled(frame.iloc[end - 1].tolist())
         if len(filled) > 1 and not TOTAL.fullmatch(filled[0]):

@@ -23,16 +23,22 @@ def counts(name: str, about: dict[str, Any]) -> dict[str, Any]:
 
 def sentence(about: dict[str, Any]) -> str:
     """Accounts for every row."""
-    rows, tested, unused = about["rows"], sum(about["test_rows"]), about["rows_without_label"]
-    sites = f" from {formatting.plural(len(about['sites']), 'site')}" * bool(about["sites"])
-    uses = f"{rows - tested:,} to train on, {tested:,} kept for testing" + f", {unused:,} with no label" * bool(unused)
+    tested = sum(about["test_rows"])
+    unlabeled = about["rows_without_label"]
+    rows = formatting.plural(about["rows"] + unlabeled, "row")
+    if about["sites"]:
+        rows += f" from {formatting.plural(len(about['sites']), 'site')}"
+    uses = f"{about['rows'] - tested:,} to train on, {tested:,} kept for testing"
+    if unlabeled:
+        uses += f", {unlabeled:,} with no label"
+    account = f"{rows}, in {len(about['classes'])} classes: {uses}."
     missing = sum(about["missing_by_site"])
-    filled = f" Missing values filled in: {missing:,}." * bool(missing)
-    return f"{formatting.plural(rows + unused, 'row')}{sites}, in {len(about['classes'])} classes: {uses}.{filled}"
+    return f"{account} Missing values filled in: {missing:,}." if missing else account
 
 
 def by_site(about: dict[str, Any]) -> pd.DataFrame:
-    shown, rows = about["classes"] if len(about["classes"]) <= MOST_CLASSES else [], []
+    shown = about["classes"] if len(about["classes"]) <= MOST_CLASSES else []
+    rows = []
     parts = (about["sites"] or ["All rows"], about["class_counts"], about["test_rows"], about["missing_by_site"])
     for site, classes, tested, missing in zip(*parts, strict=True):
         total = sum(classes)
@@ -44,7 +50,8 @@ def by_site(about: dict[str, Any]) -> pd.DataFrame:
 
 
 def by_column(about: dict[str, Any]) -> pd.DataFrame:
-    used, rows = {column["name"]: column for column in about["columns"]}, []
+    used = {column["name"]: column for column in about["columns"]}
+    rows = []
     for name, missing in about["missing_by_column"].items():
         if name not in used:
             kind, fill = "Nothing: no value comes twice", ""

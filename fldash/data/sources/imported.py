@@ -55,12 +55,12 @@ def source(name: str, sites: tuple[str, ...], is_image: bool) -> type[DataSource
 
 def _sources() -> list[type[DataSource]]:
     """A damaged file is left out here. The Data page and `fldash data list` report it."""
-    found = []
+    sources = []
     for name, path in imported_files.paths().items():
         with suppress(InputError, OSError):
             about = imported_files.about(path)
-            found.append(source(name, tuple(about["sites"]), len(about["shape"]) == 3))
-    return found
+            sources.append(source(name, tuple(about["sites"]), len(about["shape"]) == 3))
+    return sources
 
 
 def add(name: str, imported: imported_files.Imported, *, replace: bool = False) -> None:
