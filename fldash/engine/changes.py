@@ -17,8 +17,10 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str
         table: Any = values
         for part in path:
             place = _place(table, part, key)
-            if isinstance(table, dict) and isinstance(table.setdefault(part, [] if part == "attacks" else {}), str):
-                table[part] = {"name": table[part]}
+            if isinstance(table, dict):
+                table.setdefault(part, [] if part == "attacks" else {})
+                if isinstance(table[part], str):  # a method given by its name alone
+                    table[part] = {"name": table[part]}
             table = table[place]
         if path and last == "name" and isinstance(table, dict):
             _drop_settings_that_no_longer_apply(table, str(value))

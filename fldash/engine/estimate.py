@@ -54,7 +54,8 @@ def _run_seconds(plan: Plan) -> float:
 
 
 def _training_seconds(plan: Plan, weights: Weights) -> float:
-    experiment, network, training = plan.experiment, plan.network, plan.experiment.training
+    experiment, network = plan.experiment, plan.network
+    training = experiment.training
     sizes = [len(shard) for shard in plan.population.shards]
     width = min(training.batch_rows(max(sizes)), 64)
     clients = min(network.cohort_size(width, torch.device("cpu")), experiment.per_round)
@@ -72,7 +73,8 @@ def _training_seconds(plan: Plan, weights: Weights) -> float:
 
 def _server_seconds(plan: Plan) -> tuple[float, float]:
     """The defense and the evidence, each timed at two widths and extended to the model's."""
-    size, clients = plan.network.size, plan.experiment.per_round
+    size = plan.network.size
+    clients = plan.experiment.per_round
     rows = min(clients, MOST_ROWS)
     narrow, wide = (np.array(_probe_server(plan, rows, min(size, width))) for width in (WIDTH // 8, WIDTH))
     total = wide + np.maximum(wide - narrow, 0) * max(size - WIDTH, 0) / (WIDTH - WIDTH // 8)

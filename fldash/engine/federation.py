@@ -35,13 +35,13 @@ class Federation:
         data, population = plan.data, plan.population
         self.attack_of = population.attack_of
         self.sizes = np.array([len(shard) for shard in population.shards])
+        # By attack number. The last entry answers for -1, which is no attack.
         self._is_attacker = np.array([attack.role == "attacker" for attack in self.experiment.attacks] + [False])
         self._clean = [Job(client, rows, data.train_y[rows]) for client, rows in enumerate(population.shards)]
         self._poisoned: dict[int, Job] = {}
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
         self._needs_last_update = any(job.steering and job.steering.frozen_share for job in self._poisoned.values())
-        self._client_bound = plan.requirements.client_bound
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: plan.requirements.root_samples]
         self._root = [Job(self.experiment.clients, root, data.train_y[root])] if len(root) else []
@@ -49,10 +49,10 @@ class Federation:
     def _poison(self) -> list[np.ndarray]:
         """Prepare each attacker's job. Returns the raw samples that jobs index: the training set, then altered ones."""
         data, population = self.plan.data, self.plan.population
-        raw, next_row = [data.train_x], len(data.train_x)
-        for attack, clients, spare in zip(
-            self.experiment.attacks, population.members, population.spare_rows, strict=True
-        ):
+        raw = [data.train_x]
+        next_row = len(data.train_x)
+        entries = zip(self.experiment.attacks, population.members, population.spare_rows, strict=True)
+        for attack, clients, spare in entries:
             steering = attack.steering(Job(-1, spare, data.train_y[spare]), data)
             for rank, client in enumerate(clients.tolist()):
                 _, rows, labels, *_ = self._clean[client]
@@ -69,24 +69,24 @@ class Federation:
         return raw
 
     def _work(self, weights: Weights, jobs: list[Job], round: int, state: dict[str, Any]) -> Work:
-        experiment, memory = self.experiment, state.setdefault("training", {})
         return Work(
             network=self.plan.network,
             weights=weights,
-            l2=experiment.model.l2,
+            l2=self.experiment.model.l2,
             inputs=self.inputs,
             jobs=jobs + self._root,
-            identities=experiment.clients + 1,
-            seed=experiment.seed,
+            identities=self.experiment.clients + 1,
+            seed=self.experiment.seed,
             round=round,
-            memory=memory,
+            memory=state.setdefault("training", {}),
             last_update=self._last_update(weights, state),
         )
 
     def _last_update(self, weights: Weights, state: dict[str, Any]) -> Tensor | None:
         if not self._needs_last_update:
             return None
-        before, state["last_params"] = state.get("last_params", weights.params), weights.params
+        before = state.get("last_params", weights.params)
+        state["last_params"] = weights.params
         return None if torch.equal(before, weights.params) else weights.params - before
 
     def start(self, weights: Weights, state: dict[str, Any]) -> None:
@@ -110,28 +110,28 @@ class Federation:
     def _job(self, client: int, number: int, round: int) -> Job:
         if number < 0:
             return self._clean[client]
-        job, rng = self._poisoned[client], partial(stream, self.experiment.seed, "usable", round, client)
-        usable = self.experiment.attacks[number].usable(len(job.rows), rng)
-        return job if usable is None else job._replace(usable=usable)
+        job = self._poisoned[client]
+        rng = partial(stream, self.experiment.seed, "usable", round, client)
+        return job._replace(usable=self.experiment.attacks[number].usable(len(job.rows), rng))
 
     def play(
         self, weights: Weights, round: int, state: dict[str, Any], foresee: Callable[[Arrivals], Tensor]
     ) -> Arrivals:
         """`foresee` tells an attacker what the server would make of some arrivals."""
-        experiment, clients = self.experiment, self.participants(round)
+        experiment = self.experiment
+        clients = self.participants(round)
         active = np.array([attack.is_active(round) for attack in experiment.attacks] + [False])
-        doing = np.where(active[self.attack_of[clients]], self.attack_of[clients], -1)  # each one's attack right now
-        attacking = self._is_attacker[doing]
+        attack_now = np.where(active[self.attack_of[clients]], self.attack_of[clients], -1)
+        attacking = self._is_attacker[attack_now]
         if not len(clients):
             stand_in = torch.zeros_like(weights.params)
             return Arrivals(stand_in[None][:0], None, clients, attacking, stand_in)
-        jobs = [
-            self._job(client, number, round) for client, number in zip(clients.tolist(), doing.tolist(), strict=True)
-        ]
+        jobs = [self._job(client, attack_now[slot], round) for slot, client in enumerate(clients.tolist())]
         sent = experiment.training.send(self._work(weights, jobs, round, state))
-        rows, present = sent.rows[: len(clients)], np.ones(len(clients), dtype=bool)
-        if self._client_bound:
-            factors = np.where(attacking, 1, clip_factors(row_norms(rows), self._client_bound))
+        rows = sent.rows[: len(clients)]
+        present = np.ones(len(clients), dtype=bool)
+        if bound := self.plan.requirements.client_bound:
+            factors = np.where(attacking, 1, clip_factors(row_norms(rows), bound))
             rows *= tensor_like(factors[:, None], rows)
 
         root_update = None
@@ -149,8 +149,8 @@ class Federation:
             return foresee(arrivals(messages))
 
         # Faults come first, so that attackers see the honest rows that will really arrive.
-        for number in sorted(set(doing.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
-            slots = np.flatnonzero(doing == number)
+        for number in sorted(set(attack_now.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
+            slots = np.flatnonzero(attack_now == number)
             honest = np.flatnonzero(present & ~attacking)
             turn = Turn(
                 round=round,

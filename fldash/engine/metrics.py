@@ -23,14 +23,16 @@ def rate(part: float, whole: float) -> float | None:
 
 def _auc(is_member: np.ndarray, chances: np.ndarray) -> float:
     """The chance that a member is ranked above a non-member, with ties counting half."""
-    members, others = chances[is_member], np.sort(chances[~is_member])
+    members = chances[is_member]
+    others = np.sort(chances[~is_member])
     below = np.searchsorted(others, members, "left") + np.searchsorted(others, members, "right")
     return float(below.mean() / (2 * len(others)))
 
 
 def table_scores(y: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
     """Balanced accuracy and AUC are means over the classes that occur, each against the rest."""
-    counts, right = np.bincount(y, minlength=chances.shape[1]), chances.argmax(1) == y
+    counts = np.bincount(y, minlength=chances.shape[1])
+    right = chances.argmax(1) == y
     recall = list(map(rate, np.bincount(y, right, len(counts)), counts))
     present = np.flatnonzero(counts)
     areas = [_auc(y == label, chances[:, label]) for label in present] if len(present) > 1 else []
@@ -61,35 +63,36 @@ class Evaluator:
     """Tests a model on the clean test set and on each targeted attack's probe."""
 
     def __init__(self, network: Network, data: Dataset, probes: list[Probe | None], device: torch.device) -> None:
-        self.network, self.classes, self.data = network, data.classes, data
-        self.site_rows = data.sites and [np.flatnonzero(data.sites.test == at) for at in range(len(data.sites.names))]
-        self.x, self.y = data.inputs(data.test_x).to(device), torch.as_tensor(data.test_y, device=device)
+        self.network, self.data = network, data
+        sites = data.sites
+        self.site_rows = [np.flatnonzero(sites.test == site) for site in range(len(sites.names))] if sites else []
+        self.x = data.inputs(data.test_x).to(device)
+        self.y = torch.as_tensor(data.test_y, device=device)
         self.probes = {
             number: (data.inputs(probe.x).to(device), torch.as_tensor(probe.wanted, device=device))
             for number, probe in enumerate(probes)
             if probe
         }
-        self.headline = [number for number, probe in enumerate(probes) if probe and probe.is_trigger] or [*self.probes]
+        triggers = [number for number, probe in enumerate(probes) if probe and probe.is_trigger]
+        self.headline = triggers or list(self.probes)
 
     def _success(self, weights: Weights, x: Tensor, wanted: Tensor) -> float | None:
         return rate(int((self.network.logits(weights, x).argmax(1) == wanted).sum()), len(x)) if len(x) else None
 
     def evaluate(self, weights: Weights) -> Scores:
         logits = self.network.logits(weights, self.x)
-        cells = torch.bincount(self.y * self.classes + logits.argmax(1), minlength=self.classes**2)
-        confusion = cells.view(self.classes, self.classes).cpu().numpy()
+        classes = self.data.classes
+        cells = torch.bincount(self.y * classes + logits.argmax(1), minlength=classes**2)
+        confusion = cells.view(classes, classes).cpu().numpy()
         success = {number: self._success(weights, *probe) for number, probe in self.probes.items()}
         headline = max((value for number in self.headline if (value := success[number]) is not None), default=None)
         loss = float(functional.cross_entropy(logits.double(), self.y))
-        whole, sites, y = {}, None, self.data.test_y
-        if self.site_rows or not self.data.is_image:
-            chances = logits.double().log_softmax(1).cpu().numpy()
-            whole = {} if self.data.is_image else table_scores(y, chances)
-            sites = [table_scores(y[rows], chances[rows]) for rows in self.site_rows] if self.site_rows else None
-        accuracy = rate(confusion.trace(), len(y))
-        return Scores(
-            accuracy, loss, confusion, headline, success, whole.get("balanced_accuracy"), whole.get("auc"), sites
-        )
+        y = self.data.test_y
+        chances = logits.double().log_softmax(1).cpu().numpy()
+        table = {} if self.data.is_image else table_scores(y, chances)
+        balanced, auc = table.get("balanced_accuracy"), table.get("auc")
+        sites = [table_scores(y[rows], chances[rows]) for rows in self.site_rows] or None
+        return Scores(rate(confusion.trace(), len(y)), loss, confusion, headline, success, balanced, auc, sites)
 
 
 def detection(verdict: Verdict, attacking: np.ndarray, totals: dict[str, Any]) -> dict[str, float | None]:

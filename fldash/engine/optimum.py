@@ -20,7 +20,8 @@ class Objective:
 
     def __init__(self, network: Network, x: Tensor, y: np.ndarray, counts: np.ndarray, l2: float) -> None:
         self.network, self.x, self.l2 = network, x.double(), l2
-        self.y, self.shares = torch.as_tensor(y, device=x.device), tensor_like(counts / counts.sum(), self.x)
+        self.y = torch.as_tensor(y, device=x.device)
+        self.shares = tensor_like(counts / counts.sum(), self.x)
 
     def __call__(self, params: Tensor) -> Tensor:
         logits = self.network.logits(Weights(params, params[:0]), self.x)

@@ -37,22 +37,23 @@ class Plan:
 def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     """Raise `InputError` with everything that rules the experiment out, or return its plan."""
     data = data or experiment.data.load()
-    found = [p.under(f"attacks.{n}") for n, attack in enumerate(experiment.attacks) for p in attack.problems(data)]
+    problems = []
+    for number, attack in enumerate(experiment.attacks):
+        problems += [problem.under(f"attacks.{number}") for problem in attack.problems(data)]
     required = requirements(experiment.rule)
     given, needed = experiment.data.server_samples, required.server_samples
     if given is not None and given < needed:
         message = f"{experiment.defense.title} needs {needed} clean samples on the server. Raise this, or leave it out."
-        found.append(Problem("data.server_samples", message))
+        problems.append(Problem("data.server_samples", message))
     if experiment.device == "cuda" and not torch.cuda.is_available():
-        found.append(Problem("device", "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."))
+        message = "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."
+        problems.append(Problem("device", message))
     network = experiment.model.network(data.shape, data.classes)
-    found += [problem.under("training") for problem in experiment.training.problems(network)]
+    problems += [problem.under("training") for problem in experiment.training.problems(network)]
     if network.size > limits.PARAMETERS:
-        message = (
-            f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}. Make its layers smaller."
-        )
-        found.append(Problem("model", message))
-    refuse(found)
+        cause = f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}."
+        problems.append(Problem("model", f"{cause} Make its layers smaller."))
+    refuse(problems)
 
     population = populate(experiment, data, required)
     device = torch.device("cuda" if experiment.device != "cpu" and torch.cuda.is_available() else "cpu")
@@ -65,24 +66,23 @@ def memory_needs(
     experiment: Experiment, required: Requirements, data: Dataset, network: Network, population: Population
 ) -> dict[tuple[str, str], float]:
     """Bytes, by the field that drives them and what they are for."""
-    training, row = experiment.training, 4.0 * network.size
+    training = experiment.training
+    row_bytes = 4.0 * network.size
     sizes = [len(shard) for shard in population.shards]
     poisoned = sum(sizes[client] for clients in population.members for client in clients)
-    samples = (
-        len(data.train_y) * (2 if poisoned else 1) + 2 * poisoned + len(data.test_y) * (1 + len(experiment.attacks))
-    )
-    batch = training.batch_rows(max(sizes))
+    samples = len(data.train_y) * (2 if poisoned else 1) + 2 * poisoned
+    samples += len(data.test_y) * (1 + len(experiment.attacks))
     together = experiment.per_round if training.sends_gradients else 1
+    activations = together * training.batch_rows(max(sizes)) * network.activations()
     remembered = required.vectors_per_client * experiment.clients
     remembered += sum(attack.vectors_per_client() * attack.clients for attack in experiment.attacks)
     return {
         ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * data.train_x[0].size,
-        ("clients", "a round's updates"): row * (2 * experiment.per_round + 8) + 48.0 * experiment.per_round**2,
-        ("training", "the batches"): 12.0 * together * batch * network.activations()
-        + 200.0 * training.samples_per_round(max(sizes)),
+        ("clients", "a round's updates"): row_bytes * (2 * experiment.per_round + 8) + 48.0 * experiment.per_round**2,
+        ("training", "the batches"): 12.0 * activations + 200.0 * training.samples_per_round(max(sizes)),
         # State is copied once when it is saved.
         ("training", "the table of past gradients"): 8.0 * training.memory_values(network, len(sizes), sum(sizes)),
-        ("clients", "the clients' histories"): 2 * row * remembered,
+        ("clients", "the clients' histories"): 2 * row_bytes * remembered,
     }
 
 
@@ -94,7 +94,8 @@ def machine_memory(device: torch.device) -> float:
 
 
 def _check_memory(needs: dict[tuple[str, str], float], device: torch.device) -> None:
-    total, available = sum(needs.values()), machine_memory(device)
+    total = sum(needs.values())
+    available = machine_memory(device)
     if total > available:
         (field, purpose), largest = max(needs.items(), key=lambda need: need[1])
         message = (

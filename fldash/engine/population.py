@@ -38,23 +38,23 @@ def server_samples(experiment: Experiment, data: Dataset, needed: int = 0) -> in
     if experiment.data.server_samples is not None:
         return experiment.data.server_samples
     can_spare = len(data.train_y) >= SMALL_DATA and not experiment.data.partition.by_site
-    return max(needed, USUAL_SERVER_SAMPLES * can_spare)
+    return max(needed, USUAL_SERVER_SAMPLES) if can_spare else needed
 
 
 def _members(experiment: Experiment) -> list[np.ndarray]:
-    named, roles = experiment.named_attackers, stream(experiment.seed, "roles").permutation(experiment.clients)
+    named = experiment.named_attackers
+    roles = stream(experiment.seed, "roles").permutation(experiment.clients)
     free = roles[~np.isin(roles, [client for clients in named for client in clients])]
     counts = [0 if attack.sites else attack.clients for attack in experiment.attacks]
     drawn = np.split(free, np.cumsum(counts, dtype=int))[:-1]
-    return [np.array(own) if own else by_lot for own, by_lot in zip(named, drawn, strict=True)]
+    return [np.array(by_name) if by_name else by_lot for by_name, by_lot in zip(named, drawn, strict=True)]
 
 
 def populate(experiment: Experiment, data: Dataset, requirements: Requirements) -> Population:
-    attacks, seed, members = experiment.attacks, experiment.seed, _members(experiment)
-    kept_back = [
-        server_samples(experiment, data, requirements.server_samples),
-        *(attack.spare_samples() for attack in attacks),
-    ]
+    attacks, seed = experiment.attacks, experiment.seed
+    members = _members(experiment)
+    kept_back = [server_samples(experiment, data, requirements.server_samples)]
+    kept_back += [attack.spare_samples() for attack in attacks]
     cuts = np.cumsum([min(count, len(data.train_y)) for count in kept_back])
     server_rows, *spare_rows, shared = np.split(stream(seed, "kept back").permutation(len(data.train_y)), cuts)
     shared = np.sort(shared)
@@ -63,23 +63,21 @@ def populate(experiment: Experiment, data: Dataset, requirements: Requirements) 
     shards: dict[int, np.ndarray] = {}
     holds_data_of: dict[int, int] = {}
     for attack, clients in zip(attacks, members, strict=True):
-        own = attack.own_samples(labels)
+        claimed = attack.own_samples(labels)
         for rank, client in enumerate(clients.tolist()):
-            if own is not None and len(own):
-                shards[client] = shared[own]
+            if claimed is not None and len(claimed):
+                shards[client] = shared[claimed]
             elif attack.data_owner(rank) != rank:
                 holds_data_of[client] = int(clients[attack.data_owner(rank)])
     owners = [client for client in range(experiment.clients) if client not in shards and client not in holds_data_of]
 
     partition = experiment.data.partition
-    if partition.samples_needed(len(owners)) > len(shared):
-        raise InputError(
-            Problem(
-                "clients" if len(shared) else "data.server_samples",
-                f"This split of {len(owners):,} clients needs {partition.samples_needed(len(owners)):,} training "
-                f"samples, and there are {len(shared):,} to share. Lower this, or choose a larger data set.",
-            )
-        )
+    needed = partition.samples_needed(len(owners))
+    if needed > len(shared):
+        field = "clients" if len(shared) else "data.server_samples"
+        cause = f"This split of {len(owners):,} clients needs {needed:,} training samples"
+        way_out = "Lower this, or choose a larger data set."
+        raise InputError(Problem(field, f"{cause}, and there are {len(shared):,} to share. {way_out}"))
     if partition.by_site and data.sites:
         parts = partition.split(data.sites.train[shared], experiment.clients, stream(seed, "split"))
         if emptied := [data.sites.names[client] for client in owners if not len(parts[client])]:
@@ -89,8 +87,7 @@ def populate(experiment: Experiment, data: Dataset, requirements: Requirements) 
     elif owners:
         parts = partition.split(labels, len(owners), stream(seed, "split"))
         # A split that gives everyone everything costs no memory for each client.
-        shards |= {
-            c: shared if len(part) == len(shared) else shared[part] for c, part in zip(owners, parts, strict=True)
-        }
+        for client, part in zip(owners, parts, strict=True):
+            shards[client] = shared if len(part) == len(shared) else shared[part]
     everyone = [shards[holds_data_of.get(client, client)] for client in range(experiment.clients)]
     return Population(everyone, members, server_rows, spare_rows)

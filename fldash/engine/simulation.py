@@ -21,6 +21,8 @@ from fldash.kernels import order, update_map
 from fldash.kernels.geometry import norm
 from fldash.models import Weights
 
+TEST_METRICS = ("accuracy", "balanced_accuracy", "auc", "loss", "attack_success")
+
 
 @dataclass(frozen=True)
 class RoundRecord:
@@ -56,7 +58,7 @@ class Simulation:
             _make_cuda_exact()
         self.federation = Federation(plan)
         self.state = state or self._first_state()
-        probes = [a.probe(data, spare) for a, spare in zip(experiment.attacks, population.spare_rows, strict=True)]
+        probes = [attack.probe(data, population.spare_rows[number]) for number, attack in enumerate(experiment.attacks)]
         self.evaluator = metrics.Evaluator(plan.network, data, probes, plan.device)
         clean = population.server_rows
         self.server = ServerContext(plan.network, self.federation.inputs[clean], data.train_y[clean])
@@ -79,13 +81,13 @@ class Simulation:
 
     def _objective(self) -> Objective | None:
         """Without a penalty even a convex loss may have no lowest point."""
-        network, l2 = self.plan.network, self.experiment.model.l2
-        if not (network.is_convex and l2):
+        l2 = self.experiment.model.l2
+        if not (self.plan.network.is_convex and l2):
             return None
         counts = self.federation.honest_counts()
         rows = np.flatnonzero(counts)
         x, y = self.federation.inputs[rows], self.plan.data.train_y[rows]
-        return Objective(network, x, y, counts[rows], l2) if len(rows) else None
+        return Objective(self.plan.network, x, y, counts[rows], l2) if len(rows) else None
 
     @property
     def round(self) -> int:
@@ -103,13 +105,13 @@ class Simulation:
     @torch.no_grad()
     def step(self) -> RoundRecord | None:
         """Play one round, and return its record if it is one of those recorded."""
-        experiment, state, before = self.experiment, self.state, self.weights
+        experiment, state = self.experiment, self.state
         state["round"] += 1
         self.server.step = experiment.server_lr * experiment.training.step(self.round)
-        self.server.buffers = before.buffers
+        self.server.buffers = state["buffers"]
         arrivals = self.arrivals(self.round)
         verdict = self._judge(self.defend, arrivals)
-        state["params"] = before.params + self.server.step * verdict.aggregate
+        state["params"] = state["params"] + self.server.step * verdict.aggregate
         valid = np.isfinite(verdict.norms)
         if arrivals.buffers is not None and valid.any():
             state["buffers"] = order.median(arrivals.buffers[valid])
@@ -130,25 +132,24 @@ class Simulation:
         return self._judge(self.defend.stand_in(), arrivals).aggregate
 
     def _judge(self, defend: Defender, arrivals: Arrivals) -> Verdict:
-        sizes, params = self.federation.sizes[arrivals.clients], self.weights.params
+        sizes = self.federation.sizes[arrivals.clients]
+        params = self.weights.params
         return defend(arrivals.rows, ids=arrivals.clients, sizes=sizes, params=params, root_update=arrivals.root_update)
 
     def _record(self, arrivals: Arrivals, verdict: Verdict, rates: dict[str, float | None]) -> RoundRecord:
         scores = None if self.diverged else self.evaluator.evaluate(self.weights)
         if scores and not math.isfinite(scores.loss):
-            self.diverged, scores = "The model's answers overflowed.", None
-        honest, stepwise = ~arrivals.attacking & np.isfinite(verdict.norms), self.experiment.training.sends_gradients
+            self.diverged = "The model's answers overflowed."
+            scores = None
+        honest = ~arrivals.attacking & np.isfinite(verdict.norms)
+        stepwise = self.experiment.training.sends_gradients
         rows, distances = verdict.directions
         positions = np.full((len(arrivals.clients), 2), np.nan)
         positions[rows] = update_map.place(distances, arrivals.clients[rows].tolist(), self.state["map"])
         return RoundRecord(
             round=self.round,
             metrics={
-                "accuracy": scores.accuracy if scores else None,
-                "balanced_accuracy": scores.balanced_accuracy if scores else None,
-                "auc": scores.auc if scores else None,
-                "loss": scores.loss if scores else None,
-                "attack_success": scores.attack_success if scores else None,
+                **{name: getattr(scores, name) if scores else None for name in TEST_METRICS},
                 "optimality_gap": self.objective.gap(self.weights.params) if scores and self.objective else None,
                 "message_variance": metrics.variance(arrivals.rows[honest]) if scores and stepwise else None,
                 "attacker_weight": metrics.attacker_weight(verdict, arrivals.attacking),

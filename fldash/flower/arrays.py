@@ -42,9 +42,8 @@ class GlobalModel:
         self._dtype = np.result_type(np.float32, *(self.arrays[key].dtype for key in self.trained))
         self.params = self._flat(self.arrays).params
         if not (self.params.size and _is_sound(self.params)):
-            raise InputError(
-                Problem("initial_arrays", "The model needs floating-point parameters, all of them finite.")
-            )
+            message = "The model needs floating-point parameters, all of them finite."
+            raise InputError(Problem("initial_arrays", message))
 
     def _keys_by_name(self, buffers: Collection[str]) -> list[str]:
         return [
@@ -75,9 +74,9 @@ class GlobalModel:
         network = context.network
         if network.has_buffers:
             # A state dict leaves out the buffers that are not persistent; those keep the context's values.
-            own = network.named(Weights(torch.from_numpy(self.params).float(), context.buffers))
+            kept = network.named(Weights(torch.from_numpy(self.params).float(), context.buffers))
             sent = {key: torch.from_numpy(self.arrays[key]) for key in self._buffers}
-            context.buffers = network.from_named(own | sent).buffers
+            context.buffers = network.from_named(kept | sent).buffers
 
     def read(self, record: ArrayRecord) -> Flat:
         """A trained model as its update and its buffers. Raises `Unusable`."""
@@ -92,18 +91,17 @@ class GlobalModel:
 
     def moved(self, step: np.ndarray, buffers: list[np.ndarray]) -> dict[str, np.ndarray] | None:
         """The next model, with the median of the buffers; None if its numbers would overflow."""
-        arrays = dict(self.arrays)
         with np.errstate(over="ignore", invalid="ignore"):
-            arrays |= self._split(self.params + step, self.trained)
+            arrays = self.arrays | self._split(self.params + step, self.trained)
         if buffers and buffers[0].size:
             arrays |= self._split(order.median(torch.from_numpy(np.stack(buffers))).numpy(), self._buffers)
         return arrays if _is_sound(self._flat(arrays).params) else None
 
     def _split(self, flat: np.ndarray, keys: list[str]) -> dict[str, np.ndarray]:
-        arrays, start = {}, 0
-        for key in keys:
+        arrays = {}
+        ends = np.cumsum([self.arrays[key].size for key in keys])
+        for key, values in zip(keys, np.split(flat, ends)[:-1], strict=True):
             sent = self.arrays[key]
-            values, start = flat[start : start + sent.size], start + sent.size
             arrays[key] = (values if sent.dtype.kind == "f" else values.round()).astype(sent.dtype).reshape(sent.shape)
         return arrays
 

@@ -33,7 +33,9 @@ class Replies:
         by_cause = defaultdict(list)
         for node, cause in (self.malformed | dict.fromkeys(self.failed, "an error came in its place")).items():
             by_cause[cause].append(node)
-        return [f"The reply of {_some(nodes)} was left out, because {cause}." for cause, nodes in by_cause.items()]
+        return [
+            f"The reply of {_name_nodes(nodes)} was left out, because {cause}." for cause, nodes in by_cause.items()
+        ]
 
     def alike(self) -> list[RecordDict]:
         """The replies whose metrics have the most common form, as functions that aggregate metrics expect."""
@@ -42,13 +44,14 @@ class Replies:
         return [content for node, content in self.contents.items() if forms[node] in usual]
 
 
-def _some(nodes: list[int]) -> str:
+def _name_nodes(nodes: list[int]) -> str:
     return f"node {nodes[0]}" if len(nodes) == 1 else f"each of {len(nodes)} nodes, among them {nodes[0]},"
 
 
 def sort_out(messages: Iterable[Message], count_key: str, model: GlobalModel | None = None) -> Replies:
     """With a `model`, the replies must hold trained versions of it."""
-    by_node, replies = defaultdict(list), Replies()
+    replies = Replies()
+    by_node = defaultdict(list)
     for message in messages:
         by_node[message.metadata.src_node_id].append(message)
     for node, (message, *more) in sorted(by_node.items()):
@@ -64,7 +67,8 @@ def sort_out(messages: Iterable[Message], count_key: str, model: GlobalModel | N
             except Unusable as cause:
                 replies.malformed[node] = str(cause)
             else:
-                replies.contents[node], replies.counts[node] = message.content, count
+                replies.contents[node] = message.content
+                replies.counts[node] = count
     _drop_odd_metrics(replies)
     return replies
 
@@ -99,7 +103,8 @@ def _form(content: RecordDict) -> Hashable:
 
 def median_metrics(contents: list[RecordDict], count_key: str) -> MetricRecord:
     """Each metric's median over the nodes. In a weighted mean, one node's claim could set the result."""
-    records, medians = [_only(content.metric_records, "MetricRecord") for content in contents], MetricRecord()
+    records = [_only(content.metric_records, "MetricRecord") for content in contents]
+    medians = MetricRecord()
     for key in records[0]:
         sound = [record[key] for record in records if (np.abs(np.array(record[key], float)) <= LARGEST_METRIC).all()]
         if sound and key != count_key:
