@@ -46,22 +46,16 @@ def checks_for(method: type[Method]) -> list[Check]:
 
 def findings(method: type[Method]) -> list[dict[str, Any]]:
     """How the method does in each of its checks, with its default settings."""
-    found = []
+    results = []
     for check in checks_for(method):
         try:
             check(method.parse({}))
             problem = None
         except Exception as error:
             problem = str(error) if isinstance(error, Breach | InputError) else f"{type(error).__name__}: {error}"
-        found.append(
-            {
-                "method": method.name,
-                "check": check.__name__.replace("_", " "),
-                "passed": not problem,
-                "problem": problem,
-            }
-        )
-    return found
+        title = check.__name__.replace("_", " ")
+        results.append({"method": method.name, "check": title, "passed": not problem, "problem": problem})
+    return results
 
 
 def _for(*kinds: type[Method]) -> Callable[[Check], Check]:
@@ -92,8 +86,8 @@ def _defender(defense: Defense, seed: int = 1) -> Defender:
 
 def _judge(defend: Defender, updates: np.ndarray, **more: Any) -> Verdict:
     """One round, with all its evidence worked out and checked for sense."""
-    shared = _rounds()[0, -2:]
-    verdict = defend(updates, params=shared[0], root_update=shared[1], **more)
+    params, root_update = _rounds()[0, -2:]
+    verdict = defend(updates, params=params, root_update=root_update, **more)
     _require(verdict.aggregate.shape == (NETWORK.size,), "The aggregate is not one row.")
     _require(verdict.aggregate.dtype == updates.dtype, "The aggregate has another type than the updates.")
     _require(np.isfinite(verdict.aggregate).all(), "The aggregate is not finite.")
@@ -120,7 +114,9 @@ def _distance(first: list[Verdict], second: list[Verdict], result: str) -> float
 
 @_for(Defense)
 def input_is_unchanged_and_not_kept(defense: Defense) -> None:
-    defend, buffer, verdicts = _defender(defense), _rounds()[0], []
+    defend = _defender(defense)
+    buffer = _rounds()[0]
+    verdicts = []
     for updates in _rounds():
         buffer[:] = updates
         verdicts.append(_judge(defend, buffer))
@@ -150,7 +146,9 @@ def row_order_is_irrelevant(defense: Defense) -> None:
 @_for(Defense)
 def invalid_rows_are_left_out(defense: Defense) -> None:
     rounds = _rounds(dtype=np.float32)
-    rounds[:, 4, 0], rounds[:, 5], rounds[2] = np.nan, -np.inf, np.nan
+    rounds[:, 4, 0] = np.nan
+    rounds[:, 5] = -np.inf
+    rounds[2] = np.nan
     verdicts = _play(defense, rounds)
     _require(all(v.reasons[4] == "invalid" and not v.weights[4:6].any() for v in verdicts), "An invalid row counted.")
     _require(not verdicts[2].aggregate.any(), "With no valid row the aggregate is not zero.")
@@ -177,28 +175,30 @@ def the_smallest_round_works(defense: Defense) -> None:
     _require(fewest, "It works with no number of clients.")
     defend = _defender(defense)
     for updates in _rounds(fewest):
-        _require(
-            "round_skipped" not in _judge(defend, updates).reasons, f"It skips a round of {fewest}, yet allows it."
-        )
+        reasons = _judge(defend, updates).reasons
+        _require("round_skipped" not in reasons, f"It skips a round of {fewest}, yet allows it.")
     for count in range(fewest):  # clients can drop out below any minimum
         _judge(defend, _rounds(fewest)[0, :count])
 
 
-def _about(state: Any, client: str) -> list[Any]:
+def _records_of(state: Any, client: str) -> list[Any]:
     if not isinstance(state, dict):
         return []
-    return [found for key, value in state.items() for found in ([value] if key == client else _about(value, client))]
+    nested = [record for key, part in state.items() if key != client for record in _records_of(part, client)]
+    return [state[client], *nested] if client in state else nested
 
 
 @_for(Defense)
 def an_absent_client_keeps_its_history(defense: Defense) -> None:
-    defend, names = _defender(defense), [f"site {number:02}" for number in range(CLIENTS)]
+    defend = _defender(defense)
+    names = [f"site {number:02}" for number in range(CLIENTS)]
     for updates in _rounds():
         _judge(defend, updates, ids=names)
-    before = checkpoints.outline({"kept": _about(defend.state, names[0])})
+    before = checkpoints.outline({"kept": _records_of(defend.state, names[0])})
     for updates in _rounds():
         _judge(defend, np.roll(updates, 1, axis=0), ids=[*names[1:], "site 99"])
-    _require(checkpoints.outline({"kept": _about(defend.state, names[0])})[2] == before[2], "Its history changed.")
+    after = checkpoints.outline({"kept": _records_of(defend.state, names[0])})
+    _require(after[2] == before[2], "Its history changed.")
 
 
 @_for(Defense)

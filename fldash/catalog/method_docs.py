@@ -35,25 +35,24 @@ def _facts(method: type[Method]) -> list[str]:
         facts["License"] = method.license
     if issubclass(method, Attack) and method.role == "unreliable":
         facts["Scored as"] = "honest"
-    if (
-        issubclass(method, Defense)
-        and not method.is_wrapper
-        and not any(f.is_required() for f in method.model_fields.values())
-    ):
-        single = requirements(method()).needs_single_updates
-        facts["Secure aggregation"] = (
-            "no, it must see each update" if single else "possible, if clients are trusted to encode their own updates"
-        )
+    needs_settings = any(field.is_required() for field in method.model_fields.values())
+    if issubclass(method, Defense) and not method.is_wrapper and not needs_settings:
+        if requirements(method()).needs_single_updates:
+            facts["Secure aggregation"] = "no, it must see each update"
+        else:
+            facts["Secure aggregation"] = "possible, if clients are trusted to encode their own updates"
     return [f"- **{name}:** {_inert(value)}" for name, value in facts.items() if value]
 
 
 def _settings(method: type[Method]) -> list[str]:
     rows = []
     for name in method.own_fields():
-        one = parameters_of(method)[name]
-        default = "" if one.default is None else f"`{json.dumps(_names(one.default))}`"
-        choices = f" One of {', '.join(f'`{choice}`' for choice in one.choices)}." * (one.type is None)
-        rows.append(f"| `{name}` | {default} | {_inert(one.title)}. {_inert(one.description)}{choices} |")
+        parameter = parameters_of(method)[name]
+        default = "" if parameter.default is None else f"`{json.dumps(_names(parameter.default))}`"
+        meaning = _inert(f"{parameter.title}. {parameter.description}")
+        if parameter.type is None:
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in parameter.choices)}."
+        rows.append(f"| `{name}` | {default} | {meaning} |")
     return ["| Setting | Default | Meaning |", "|---|---|---|", *rows] if rows else []
 
 
@@ -73,7 +72,8 @@ def document() -> str:
     built_in = [method for method in catalog.methods() if not issubclass(method, ImportedSource)]
     for kind, group in groupby(built_in, key=lambda method: method.kind):
         methods = list(group)
-        parts += [f"## {KINDS[kind][0]}", KINDS[kind][1], ", ".join(f"[{one.name}](#{one.name})" for one in methods)]
+        heading, introduction = KINDS[kind]
+        parts += [f"## {heading}", introduction, ", ".join(f"[{method.name}](#{method.name})" for method in methods)]
         for method in methods:
             parts += [f"### {method.name}", f"**{method.title}.** {describe(method)}"]
     return "\n\n".join(parts) + "\n"

@@ -77,7 +77,7 @@ def _products(matrix: Tensor, block_of: Callable[[slice], Tensor]) -> np.ndarray
     return (total + total.T) / 2
 
 
-def _tamed(block_of: Callable[[slice], Tensor], reach: np.ndarray, matrix: Tensor) -> np.ndarray:
+def _safe_products(block_of: Callable[[slice], Tensor], reach: np.ndarray, matrix: Tensor) -> np.ndarray:
     """`_products` for rows of about these norms, with extreme ones scaled by a power of two meanwhile."""
     extreme = (reach > SAFE_NORMS[1]) | ((reach < SAFE_NORMS[0]) & (reach > 0))
     if matrix.dtype == torch.float64 or not extreme.any():
@@ -126,15 +126,14 @@ class Updates:
     def _twins(self) -> np.ndarray:
         """For each row, the first one equal to it. Rounding in a matrix product must not break their ties."""
         _, first, group = np.unique(self.norms, return_index=True, return_inverse=True)
-        twins = np.arange(len(self))
-        suspects = np.flatnonzero(first[group] != twins)
-        pairs = zip(suspects, first[group[suspects]], strict=True)
+        twins = first[group]  # only rows of equal norm can be equal
+        suspects = np.flatnonzero(twins != np.arange(len(self)))
         if self.matrix.is_cuda or self.matrix.shape[1] <= FEW_COLUMNS:
-            same = (self.matrix[suspects] == self.matrix[first[group[suspects]]]).all(1).cpu().numpy()
+            same = (self.matrix[suspects] == self.matrix[twins[suspects]]).all(1).cpu().numpy()
         else:
             values = self.matrix.numpy()
-            same = np.array([np.array_equal(values[row], values[other]) for row, other in pairs], dtype=bool)
-        twins[suspects[same]] = first[group[suspects[same]]]
+            same = np.array([np.array_equal(values[row], values[twins[row]]) for row in suspects], dtype=bool)
+        twins[suspects[~same]] = suspects[~same]
         return twins
 
     @property
@@ -143,9 +142,8 @@ class Updates:
 
     @cached_property
     def _gram(self) -> np.ndarray:
-        return _tamed(lambda columns: self.matrix[:, columns], self.norms, self.matrix)[
-            np.ix_(self._twins, self._twins)
-        ]
+        gram = _safe_products(lambda columns: self.matrix[:, columns], self.norms, self.matrix)
+        return gram[np.ix_(self._twins, self._twins)]
 
     def _lie_apart(self, gram: np.ndarray) -> bool:
         """Whether all distances are large enough, beside the rows' lengths, to survive being taken from products."""
@@ -166,7 +164,7 @@ class Updates:
         def around(center: int) -> np.ndarray:
             reach = np.maximum(self.norms, self.norms[center])
             wide = torch.float64 if reach.max() > SAFE_NORMS[1] else matrix.dtype  # a difference can overflow too
-            return _tamed(lambda columns: matrix[:, columns].to(wide) - matrix[center, columns], reach, matrix)
+            return _safe_products(lambda columns: matrix[:, columns].to(wide) - matrix[center, columns], reach, matrix)
 
         return _around_central_row(around, self._typical_row)[np.ix_(self._twins, self._twins)]
 
@@ -239,6 +237,7 @@ class Updates:
             wide = torch.as_tensor(weights, dtype=torch.float64, device=self.matrix.device)
             parts = [wide @ self.matrix[:, columns].double() for columns in column_blocks(self.matrix)]
             return torch.cat(parts).to(self.matrix.dtype)
-        if 4 * len(used := np.flatnonzero(weights)) < len(weights):
+        used = np.flatnonzero(weights)
+        if 4 * len(used) < len(weights):
             return tensor_like(weights[used], self.matrix) @ self.matrix[used]
         return tensor_like(weights, self.matrix) @ self.matrix

@@ -51,8 +51,7 @@ def median_and_deviation(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def trimmed_mean(matrix: Tensor, trim: int) -> tuple[Tensor, Callable[[], np.ndarray]]:
     """Per column, the mean without the `trim` lowest and highest values; and a way to get each row's share of them."""
-    result = matrix.new_empty(3, matrix.shape[1])
-    mean, low, high = result
+    mean, low, high = matrix.new_empty(3, matrix.shape[1])
     kept = len(matrix) - 2 * trim
     for columns, ordered in sorted_blocks(matrix):
         low[columns], high[columns] = ordered[:, trim], ordered[:, trim + kept - 1]
@@ -69,9 +68,10 @@ def trimmed_means_without_each(matrix: Tensor, trim: int) -> Tensor:
     kept = len(matrix) - 1 - 2 * trim
     for columns, ordered in sorted_blocks(matrix):
         # This window holds one value too many: the row's own, or the end beyond which that lies.
-        window, own = ordered[:, trim : trim + kept + 1] / kept, matrix[:, columns] / kept
+        window = ordered[:, trim : trim + kept + 1] / kept
+        left_out = matrix[:, columns] / kept
         low, high = window[:, 0].contiguous(), window[:, -1].contiguous()
-        ends = torch.where(own >= high, low, torch.where(own <= low, high, high - own + low))
+        ends = torch.where(left_out >= high, low, torch.where(left_out <= low, high, high - left_out + low))
         result[:, columns] = ends + window[:, 1:-1].sum(dim=1)
     return result
 
@@ -79,7 +79,8 @@ def trimmed_means_without_each(matrix: Tensor, trim: int) -> Tensor:
 def mean_around_median(matrix: Tensor, keep: int) -> tuple[Tensor, Callable[[], np.ndarray]]:
     """Per column, the mean of the `keep` values closest to the median; and a way to get each row's share of them."""
     mean, low, high = matrix.new_empty(3, matrix.shape[1])
-    spare, window = len(matrix) - keep, torch.arange(keep, device=matrix.device)
+    spare = len(matrix) - keep
+    window = torch.arange(keep, device=matrix.device)
     for columns, ordered in sorted_blocks(matrix):
         # The closest values are a run of the sorted ones. It moves up while its first is farther off than its next.
         center = middle(ordered)[:, None]
