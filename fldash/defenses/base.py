@@ -169,13 +169,13 @@ def combines(step: Defense) -> bool:
 def recipe(defense: Defense) -> list[Defense]:
     """The steps as they run: the preparing ones, one that combines, then the finishing ones."""
     steps = [step for step in steps_of(defense) if not isinstance(step, Mean)]
-    return sorted(steps if any(map(combines, steps)) else [*steps, Mean()], key=lambda step: step.phase)
+    if not any(map(combines, steps)):
+        steps.append(Mean())
+    return sorted(steps, key=lambda step: step.phase)
 
 
 def run_step(step: Defense, round: Round) -> None:
-    if len(round) >= step.fewest_rows():
-        step.apply(round)
-    elif len(round):
-        raise SkipRound(f"{step.title} needs {step.fewest_rows()} updates and had {len(round)}, so nothing was added.")
-    else:
-        raise SkipRound
+    if len(round) < step.fewest_rows():
+        too_few = f"{step.title} needs {step.fewest_rows()} updates and had {len(round)}, so nothing was added."
+        raise SkipRound(too_few if len(round) else "")
+    step.apply(round)

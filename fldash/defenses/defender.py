@@ -33,19 +33,20 @@ class Defender:
         sampling: tuple[int, int] | None = None,
     ) -> None:
         """A simulation gives `sampling`, and so vouches that the defense fits a full round."""
-        self.defense, self.seed, self.context, self.sampling = defense, seed, context, sampling
+        self.defense = defense
+        self.seed = seed
+        self.context = context
+        self.sampling = sampling
         self.state = {} if state is None else state
         self._steps = recipe(defense)
         self.requirements = requirements(defense)
         needed = self.requirements.validation_samples
+        how = "Pass context=fldash.ServerContext(model, inputs, labels)"
         if needed and (context is None or len(context.labels) < needed):
-            how = "Pass context=fldash.ServerContext(model, inputs, labels), or lower val_size."
-            raise InputError(Problem("context", f"{defense.title} needs the model and {needed} clean samples. {how}"))
-        if context is None and self.requirements.needs_model:
-            message = (
-                f"{defense.title} needs the model's layers. Pass context=fldash.ServerContext(model, inputs, labels)."
-            )
+            message = f"{defense.title} needs the model and {needed} clean samples. {how}, or lower val_size."
             raise InputError(Problem("context", message))
+        if context is None and self.requirements.needs_model:
+            raise InputError(Problem("context", f"{defense.title} needs the model's layers. {how}."))
 
     @torch.no_grad()
     def __call__(
@@ -65,19 +66,17 @@ class Defender:
         matrix = _tensor(updates, "updates")
         if matrix.ndim != 2 or not matrix.shape[1]:
             raise InputError(Problem("updates", f"Give one row for each client; got the shape {tuple(matrix.shape)}."))
-        count = len(matrix)
+        count, width = matrix.shape
         if count and self.sampling is None and not self.state:
             refuse(round_problems(self.defense, count, "this call has"))
         if root_update is None and self.requirements.root_samples:
             message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
             raise InputError(Problem("root_update", message))
-        if self.context is not None and self.context.network.size != matrix.shape[1]:
-            message = (
-                f"The context's model has {self.context.network.size} parameters; the rows have {matrix.shape[1]}."
-            )
+        if self.context is not None and self.context.network.size != width:
+            message = f"The context's model has {self.context.network.size} parameters; the rows have {width}."
             raise InputError(Problem("updates", message))
-        if self.state.get("width", matrix.shape[1]) != matrix.shape[1] and any(self.state["stages"].values()):
-            message = f"Earlier rounds had {self.state['width']} values a row, and this one has {matrix.shape[1]}."
+        if self.state.get("width", width) != width and any(self.state["stages"].values()):
+            message = f"Earlier rounds had {self.state['width']} values a row, and this one has {width}."
             raise InputError(Problem("updates", message))
 
         names, order = _identities(ids, count)
@@ -88,7 +87,7 @@ class Defender:
             received=Updates(matrix if in_place else matrix[rows], norms[rows]),
             all_ids=[names[row] for row in rows],
             sizes=_sizes(sizes, count)[rows],
-            params=matrix.new_zeros(matrix.shape[1]) if params is None else _vector(params, "params", matrix),
+            params=matrix.new_zeros(width) if params is None else _vector(params, "params", matrix),
             root_update=None if root_update is None else _vector(root_update, "root_update", matrix),
             server=self.context,
             invalid=count - len(rows),
@@ -97,7 +96,7 @@ class Defender:
             seed=self.seed,
             number=self.state.get("calls", 0) + 1,
         )
-        self.state.update(calls=round.number, width=matrix.shape[1])
+        self.state.update(calls=round.number, width=width)
         self._run(round)
         given_torch = torch.is_tensor(updates) or (isinstance(updates, list | tuple) and torch.is_tensor(updates[0]))
         return Verdict(round, rows, norms, as_numpy=not given_torch)
@@ -164,12 +163,12 @@ def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[lis
     """The ids as text, which is how state is keyed, and the rows in order of id."""
     if not isinstance(ids, Sized | None):
         raise InputError(Problem("ids", f"Give a list of {count} ids, one a row."))
-    values = list(range(count)) if ids is None else ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    ids = range(count) if ids is None else ids
+    values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
     names = [str(value) for value in values]
     if len(names) != count or len(set(names)) != count:
-        raise InputError(
-            Problem("ids", f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}.")
-        )
+        message = f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}."
+        raise InputError(Problem("ids", message))
     keys = [(isinstance(value, str), value) for value in values]
     return names, np.array(sorted(range(count), key=keys.__getitem__), dtype=np.int64)
 

@@ -170,7 +170,8 @@ class Round:
         self.evidence.facts["masked"] = float((self.evidence.mask != 1).double().mean())
 
     def weighted_sum(self, weights: np.ndarray) -> Tensor:
-        return self._rows.weighted_sum(weights)
+        rows = self._rows
+        return rows.source.combination(spread(weights, rows.in_play, len(rows.source), 0) * rows.scales)
 
     def weighted_mean(self) -> Tensor:
         return self.weighted_sum(self.weights / self.weights.sum())

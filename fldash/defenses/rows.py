@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from fldash.kernels.geometry import SAFE_NORMS, Updates, tensor_like
 
@@ -66,6 +65,3 @@ class Rows:
             blend = blend * weights / mixed_weights[:, None]
         matrix = self.updates.matrix
         return Rows(Updates(tensor_like(blend, matrix) @ matrix), mixed_weights, origin=blend @ self.made_of)
-
-    def weighted_sum(self, weights: np.ndarray) -> Tensor:
-        return self.source.combination(spread(weights, self.in_play, len(self.source), 0) * self.scales)

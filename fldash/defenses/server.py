@@ -26,7 +26,8 @@ class ServerContext:
         if isinstance(model, nn.Module):
             module = model
             model = ModuleNetwork(lambda: deepcopy(module).float(), tuple(self.inputs.shape[1:]))
-        self.network, self.step = model, step
+        self.network = model
+        self.step = step
         self.buffers = torch.empty(0, dtype=torch.float64)
 
     def logits(self, params: Tensor, update: Tensor, x: Tensor) -> Tensor:
@@ -39,8 +40,7 @@ class ServerContext:
         if not logits.isfinite().all():
             return torch.finfo(torch.float32).max, 1.0
         labels = self.labels[:samples].to(params.device)
-        if labels.min() < 0 or labels.max() >= logits.shape[1]:
-            raise InputError(
-                f"The context's labels must be from 0 to {logits.shape[1] - 1}, as the model's outputs are."
-            )
+        classes = logits.shape[1]
+        if labels.min() < 0 or labels.max() >= classes:
+            raise InputError(f"The context's labels must be from 0 to {classes - 1}, as the model's outputs are.")
         return float(functional.cross_entropy(logits, labels)), float((logits.argmax(1) != labels).double().mean())

@@ -29,15 +29,16 @@ class Verdict:
         self.clip_factors = self._spread(evidence.clip_factors, 1.0)
         self.clip_bound = evidence.facts.get("clip_bound")
         self.reasons: list[str] = self._spread(evidence.reasons, "invalid").tolist()
-        self.verdicts: list[str] | None = (
-            None if evidence.verdicts is None else self._spread(evidence.verdicts, "invalid").tolist()
-        )
+        types = evidence.verdicts
+        self.verdicts: list[str] | None = None if types is None else self._spread(types, "invalid").tolist()
         """The type that the defense takes each client for, if it tells types apart."""
         self.mask = None if evidence.mask is None else evidence.mask.cpu().numpy()
         """The factor on each coordinate of the aggregate, if the defense has one."""
         self.score_name, self.threshold = evidence.score_name, evidence.threshold
         self.details = {name: self._spread(values, np.nan) for name, values in evidence.details.items()}
-        self.facts, self.funnel, self.warnings = evidence.facts, evidence.funnel, evidence.warnings
+        self.facts = evidence.facts
+        self.funnel = evidence.funnel
+        self.warnings = evidence.warnings
         self.judges_clients = evidence.judges_clients
         """False for rules that work per coordinate, and during a warm-up: detection rates then mean nothing."""
         self.weights_are_shares = evidence.shares is not None

@@ -57,8 +57,8 @@ def test_jittered_copies_are_heard_once_and_in_turns():
     jitter = np.random.default_rng(1).normal(0, 0.7, (12, ATTACKERS, WIDTH))
     updates[:, :ATTACKERS] = updates[:, :1] + jitter * updates.std(axis=1, keepdims=True) / 1.4
     heard = [np.flatnonzero(verdict.weights[:ATTACKERS]).tolist() for verdict in verdicts(updates)[4:]]
-    assert {len(one) for one in heard} == {1}
-    assert len({one[0] for one in heard}) > 1
+    assert {len(copies) for copies in heard} == {1}
+    assert len({copies[0] for copies in heard}) > 1
 
 
 def test_copying_an_honest_client_does_not_silence_it():
@@ -77,8 +77,8 @@ def test_reversed_updates_are_left_out(start):
 def test_a_client_that_stops_attacking_is_let_back_in():
     updates = rounds(20)
     updates[:5, 0] *= -1
-    found = verdicts(updates)
-    assert (found[4].weights[0], found[-1].weights[0]) == (0, 1)
+    weights = [verdict.weights[0] for verdict in verdicts(updates)]
+    assert (weights[4], weights[-1]) == (0, 1)
 
 
 def test_a_shared_trigger_is_left_out_at_once_but_a_lone_oddity_is_only_capped():
@@ -92,15 +92,15 @@ def test_a_shared_trigger_is_left_out_at_once_but_a_lone_oddity_is_only_capped()
 
 
 def test_a_majority_stays_in_when_all_clients_train_numbers_of_their_own():
-    own = np.arange(WIDTH) % 5 == np.arange(CLIENTS)[:, None] % 5
-    assert len(verdicts(rounds() * own)[-1].selected) == CLIENTS
+    trained = np.arange(WIDTH) % 5 == np.arange(CLIENTS)[:, None] % 5
+    assert len(verdicts(rounds() * trained)[-1].selected) == CLIENTS
 
 
 def test_the_attack_that_knows_it_gets_in_where_plain_reversal_does_not():
     def share_heard(attack):
         setup = {"clients": 20, "rounds": 8, "data.partition": "dirichlet", "defense": "bulwark"}
-        found = records(setup, attacks=[{"name": attack, "clients": 6}])
-        return np.mean([record.verdict.weights[record.attacking] > 0 for record in found])
+        played = records(setup, attacks=[{"name": attack, "clients": 6}])
+        return np.mean([record.verdict.weights[record.attacking] > 0 for record in played])
 
     assert share_heard("blend_in") > 0.7
     assert share_heard("sign_flip") < 0.2

@@ -23,7 +23,8 @@ def test_the_values_nearest_the_median_are_those_of_a_stable_sort(values, keep):
 
 
 def test_the_spectral_filter_matches_a_plain_svd():
-    updates, left = RNG.normal(size=(11, 300)) * RNG.uniform(1, 2, (11, 1)), list(range(11))
+    updates = RNG.normal(size=(11, 300)) * RNG.uniform(1, 2, (11, 1))
+    left = list(range(11))
     for _ in range(4):
         centered = updates[left] - updates[left].mean(0)
         left.pop(int(np.argmax((centered @ np.linalg.svd(centered)[2][0]) ** 2)))
@@ -77,12 +78,13 @@ def test_trimmed_means_without_each_row_match_a_loop(rows, trim):
     matrix[-trim - 1 :, 100:120] = -1e30
     others = [np.sort(np.delete(matrix, row, axis=0).astype(float), axis=0) for row in range(rows)]
     expected = [ordered[trim : rows - 1 - trim].mean(axis=0) for ordered in others]
-    found = order.trimmed_means_without_each(torch.from_numpy(matrix), trim)
-    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    means = order.trimmed_means_without_each(torch.from_numpy(matrix), trim)
+    np.testing.assert_allclose(means, expected, rtol=1e-5, atol=1e-6)
 
 
 def test_validation_scores_each_client_by_the_trimmed_mean_of_the_others():
-    updates, server = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32), context()
+    updates = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
+    server = context()
 
     def loss(rows):
         update = torch.from_numpy(np.sort(rows, axis=0)[2:-2].mean(axis=0))

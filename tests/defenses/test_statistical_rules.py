@@ -75,7 +75,8 @@ def test_dropouts_lower_f_and_then_skip_the_round():
     defend = make_defense("krum", f=3)
     assert defend(rows(0, 9, 4)).facts["f"] == 3
     fewer = defend(rows(0, 6, 4))
-    assert (fewer.facts["f"], "lowered from 3 to 1" in fewer.warnings[0]) == (1, True)
+    assert fewer.facts["f"] == 1
+    assert "lowered from 3 to 1" in fewer.warnings[0]
     skipped = defend(rows(0, 2, 4))
     assert (skipped.aggregate.tolist(), skipped.reasons) == ([0] * 4, ["round_skipped"] * 2)
 

@@ -84,11 +84,10 @@ class OneVoice(Stage):
         return 1
 
     def apply(self, round: Round) -> None:
-        matrix = round.updates.matrix
+        median, _ = round.median_and_deviation
         # Without the round's center, clients would differ by the rounds in which they happened to take part.
-        distances = np.sqrt(
-            Updates(_habits(round, matrix - round.median_and_deviation[0], self.memory)).squared_distances
-        )
+        habits = _habits(round, round.updates.matrix - median, self.memory)
+        distances = np.sqrt(Updates(habits).squared_distances)
         reach = np.sort(distances, axis=1)[:, len(round) // 2]
         # Two clients far from everyone else may be that much farther apart and still be copies.
         gaps = ratio(distances, np.maximum(np.minimum.outer(reach, reach), np.median(reach)), otherwise=1.0)

@@ -31,14 +31,15 @@ class CenteredClipping(Defense):
     iters: int = Field(1, ge=1, le=1000, title="Iterations", description="How often the pull is repeated each round.")
 
     def apply(self, round: Round) -> None:
-        updates, center = round.updates, round.memory.get("center", round.zeros()).to(round.params)
-        distances = updates.distances_to(center)
+        center = round.memory.get("center", round.zeros()).to(round.params)
+        distances = round.updates.distances_to(center)
         radius = float(np.median(distances)) if self.tau == "auto" else self.tau
         for iteration in range(self.iters):
-            distances = updates.distances_to(center) if iteration else distances
+            distances = round.updates.distances_to(center) if iteration else distances
             factors = clip_factors(distances, radius)
-            center = center * (1 - factors.mean()) + updates.combination(factors / len(updates))
-        round.memory["center"], round.aggregate = center, center.clone()
+            center = center * (1 - factors.mean()) + round.updates.combination(factors / len(round))
+        round.memory["center"] = center
+        round.aggregate = center.clone()
         round.score("distance_to_center", distances, radius)
         round.report_clipping(factors, "pull_limited")
 

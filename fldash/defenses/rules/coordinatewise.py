@@ -58,9 +58,8 @@ class TrimmedMean(AssumesAttackers):
     def warnings(self, rows: int) -> list[str]:
         if self._trim_by_share(rows) or (self.beta is None and self.planned_f(rows)):
             return []
-        return [
-            f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average. Raise f or beta."
-        ]
+        cause = f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average."
+        return [f"{cause} Raise f or beta."]
 
     def apply(self, round: Round) -> None:
         trim = self._trim_by_share(len(round))
@@ -87,7 +86,8 @@ class Huber(AssumesAttackers):
 
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix
-        estimate, say = order.median(matrix), matrix.new_zeros(len(matrix))
+        estimate = order.median(matrix)
+        say = matrix.new_zeros(len(matrix))
         for columns in column_blocks(matrix):
             residuals = (matrix[:, columns] - estimate[columns]).nan_to_num_()
             if self.delta == "auto":

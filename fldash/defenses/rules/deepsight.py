@@ -22,6 +22,7 @@ def _clusters(distances: np.ndarray) -> np.ndarray:
 
 
 def _apart(distances: np.ndarray) -> np.ndarray:
+    """[rows, rows]: 1 for two rows in different clusters."""
     labels = _clusters(distances) if distances.any() else np.zeros(len(distances))
     return (labels[:, None] != labels).astype(float)
 
@@ -54,13 +55,11 @@ class DeepSight(Defense):
 
     def _answer_ratios(self, round: Round) -> np.ndarray:
         """[seeds, rows, classes]: each model's mean output, as a multiple of the global model's."""
-        server, shape = round.model, (SEEDS * self.probes, *round.model.inputs.shape[1:])
+        shape = (SEEDS * self.probes, *round.model.inputs.shape[1:])
         x = torch.from_numpy(round.rng().random(shape, dtype=np.float32)).to(round.params.device)
-        before = server.logits(round.params, round.zeros(), x).log_softmax(1)
-        ratios = [
-            (server.logits(round.params, row, x).log_softmax(1) - before).clamp(max=30).exp()
-            for row in round.updates.matrix
-        ]
+        before = round.model.logits(round.params, round.zeros(), x).log_softmax(1)
+        after = (round.model.logits(round.params, row, x).log_softmax(1) for row in round.updates.matrix)
+        ratios = [(answers - before).clamp(max=30).exp() for answers in after]
         return to_numpy(torch.stack(ratios).nan_to_num_(0).unflatten(1, (SEEDS, -1)).mean(2)).swapaxes(0, 1)
 
     def apply(self, round: Round) -> None:

@@ -83,12 +83,15 @@ class EncryptedMean(Defense):
         round.leave_out(round.norms > LARGEST_ENCRYPTABLE, "cannot_encrypt")
         if not len(round):
             raise SkipRound
-        matrix, started, sent, sums = round.updates.matrix, time.perf_counter(), 0, []
+        matrix = round.updates.matrix
+        started = time.perf_counter()
+        bytes_sent = 0
+        sums = []
         for block in matrix.split(SLOTS, dim=1):
             messages = [encrypt(row) for row in to_numpy(block)]
-            sent += sum(map(len, messages))
+            bytes_sent += sum(map(len, messages))
             sums.append(decrypt(server_sum(messages)))
         round.aggregate = tensor_like(np.concatenate(sums) / len(round), matrix)
-        round.evidence.facts |= {"encrypted_bytes": sent, "encryption_seconds": time.perf_counter() - started}
+        round.evidence.facts |= {"encrypted_bytes": bytes_sent, "encryption_seconds": time.perf_counter() - started}
         round.explain(round.all_rows, "encrypted")
         round.judge_no_client()

@@ -107,9 +107,8 @@ class Flame(Defense):
     @model_validator(mode="after")
     def _one_way_to_set_noise(self) -> Self:
         if (self.epsilon is None) != (self.delta is None):
-            raise InputError(
-                Problem("epsilon" if self.epsilon is None else "delta", "Give epsilon and delta together.")
-            )
+            missing = "epsilon" if self.epsilon is None else "delta"
+            raise InputError(Problem(missing, "Give epsilon and delta together."))
         if self.epsilon is not None and self.noise_lambda != DEFAULT_NOISE:
             raise InputError(Problem("noise_lambda", "Give noise_lambda, or epsilon and delta, not both."))
         return self

@@ -18,7 +18,8 @@ REFERENCE_SAMPLES = 10
 def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:
     """L-BFGS's estimate, from rows of model steps and of the changes of the aggregate that came with them."""
     ss, sy = to_numpy(steps @ steps.T), to_numpy(steps @ changes.T)
-    sigma, lower = sy[-1, -1] / ss[-1, -1] if ss[-1, -1] else 0.0, np.tril(sy, -1)
+    sigma = sy[-1, -1] / ss[-1, -1] if ss[-1, -1] else 0.0
+    lower = np.tril(sy, -1)
     middle = np.block([[sigma * ss, lower], [lower.T, -np.diag(np.diag(sy))]])
     sides = torch.cat([sigma * steps, changes])
     return sigma * vector - tensor_like(np.linalg.pinv(middle) @ to_numpy(sides @ vector), vector) @ sides
@@ -27,8 +28,9 @@ def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:
 def _best_split(values: np.ndarray) -> tuple[float, float, float]:
     """The sum of squares in one cluster and in the best two, and the highest value of the lower of those."""
     ordered = np.sort(values)
-    sizes, sums = np.arange(1, len(ordered)), np.cumsum(ordered - ordered.mean())[:-1]
-    gains, total = sums**2 * (1 / sizes + 1 / sizes[::-1]), float(ordered.var() * len(ordered))
+    sizes = np.arange(1, len(ordered))
+    gains = np.cumsum(ordered - ordered.mean())[:-1] ** 2 * (1 / sizes + 1 / sizes[::-1])
+    total = float(ordered.var() * len(ordered))
     return total, max(total - gains.max(), 1e-300), float(ordered[gains.argmax()])
 
 
@@ -39,8 +41,9 @@ def outliers(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     scaled = (scores - scores.min()) / np.ptp(scores)
     *squares, border = _best_split(scaled)
     reference = np.array([_best_split(sample)[:2] for sample in rng.random((REFERENCE_SAMPLES, len(scores)))])
-    one, two = np.log(reference.mean(axis=0)) - np.log(squares)
-    return (scaled > border) & (one < two - np.sqrt(1 + 1 / REFERENCE_SAMPLES) * np.log(reference[:, 1]).std())
+    gap_unsplit, gap_split = np.log(reference.mean(axis=0)) - np.log(squares)
+    standard_error = np.sqrt(1 + 1 / REFERENCE_SAMPLES) * np.log(reference[:, 1]).std()
+    return (scaled > border) & (gap_unsplit < gap_split - standard_error)
 
 
 class FlDetector(Defense):
@@ -67,9 +70,8 @@ class FlDetector(Defense):
 
     def _score(self, round: Round, records: list[dict[str, Any]]) -> np.ndarray:
         memory, matrix = round.memory, round.updates.matrix
-        known = [
-            row for row, record in enumerate(records) if record["seen"] == round.number - 1 and not record["banned"]
-        ]
+        last_round = round.number - 1
+        known = [row for row, record in enumerate(records) if record["seen"] == last_round and not record["banned"]]
         if known and memory.get("steps"):
             steps, changes = (torch.stack(memory[name]).double() for name in ("steps", "changes"))
             drift = hessian_times(steps, changes, (round.params - memory["params"]).double()).to(matrix)
@@ -82,11 +84,13 @@ class FlDetector(Defense):
         return np.array([np.mean(record["misses"]) if record["misses"] else np.nan for record in records])
 
     def apply(self, round: Round) -> None:
-        memory, records = round.memory, round.records(lambda: {"seen": -1, "misses": [], "banned": False})
+        memory = round.memory
+        records = round.records(lambda: {"seen": -1, "misses": [], "banned": False})
         scores = self._score(round, records)
         judged = np.flatnonzero(~np.isnan(scores) & [not record["banned"] for record in records])
-        for row in judged[outliers(scores[judged], round.rng())] if round.number >= self.start_round else ():
-            records[row]["banned"] = True
+        if round.number >= self.start_round:
+            for row in judged[outliers(scores[judged], round.rng())]:
+                records[row]["banned"] = True
         banned = np.array([record["banned"] for record in records])
         round.score("forecast_miss", scores, float(np.nan_to_num(scores[~banned]).max(initial=0)))
         round.leave_out(banned, "defied_forecast")

@@ -75,11 +75,14 @@ class Bulyan(AssumesAttackers):
         return 4 * f + 3
 
     def apply(self, round: Round) -> None:
-        rows, f, distances = len(round), self.attackers(round), round.updates.squared_distances
-        left, turns = np.arange(rows), np.full(rows, np.nan)
+        rows, f = len(round), self.attackers(round)
+        distances = round.updates.squared_distances
+        left = np.arange(rows)
+        turns = np.full(rows, np.nan)
         for turn in range(1, rows - 2 * f + 1):
             best = krum_scores(distances[np.ix_(left, left)], max(1, len(left) - f - 2)).argmin()
-            turns[left[best]], left = turn, np.delete(left, best)
+            turns[left[best]] = turn
+            left = np.delete(left, best)
         round.score("krum_score", krum_scores(distances, rows - f - 2))
         round.note("picked_as_number", turns)
         round.leave_out(np.isnan(turns), "far_from_neighbors")

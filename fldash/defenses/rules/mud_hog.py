@@ -9,7 +9,7 @@ from fldash.core import limits
 from fldash.defenses.base import Defense, Mean, Stage
 from fldash.defenses.round import Round
 from fldash.defenses.rules import suspects
-from fldash.defenses.rules.signs import SignVote
+from fldash.defenses.rules.signs import SignVote, votes_needed
 from fldash.defenses.rules.suspects import Record, Suspects
 from fldash.kernels.geometry import Updates
 
@@ -41,11 +41,10 @@ class ByHistory(Defense):
         return self.window + 2
 
     def warnings(self, rows: int) -> list[str]:
-        return [f"With fewer than {self.min_samples} clients a round, nobody is tested for noise."] * (
-            rows < self.min_samples
-        )
+        warning = f"With fewer than {self.min_samples} clients a round, nobody is tested for noise."
+        return [warning] if rows < self.min_samples else []
 
-    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
+    def weights(self, round: Round, records: list[Record], short: Updates, suspected: Suspects) -> np.ndarray:
         """Each row's weight. Also sets `unreliable` in each record."""
         raise NotImplementedError
 
@@ -57,15 +56,15 @@ class ByHistory(Defense):
             round.judge_no_client()
             return
         short = suspects.short_histories(records)
-        found = suspects.find(round, records, short, self.eps, self.min_samples)
-        suspects.confirm(records, found, self.confirm)
-        weights = self.weights(round, records, short, found)
+        suspected = suspects.find(round, records, short, self.eps, self.min_samples)
+        suspects.confirm(records, suspected, self.confirm)
+        weights = self.weights(round, records, short, suspected)
 
-        verdicts = [(r["labels"] or ["unreliable" if r["unreliable"] else "normal"])[0] for r in records]
+        verdicts = [suspects.verdict(record) for record in records]
         round.evidence.verdicts = round.per_client(np.array(verdicts, dtype=object), "normal")
         round.note("streak", np.array([record["streak"] for record in records]))
         round.explain(weights < 1, "unreliable")
-        cases = [suspects.labeled(records), found.flipped, found.noisy]
+        cases = [suspects.labeled(records), suspected.flipped, suspected.noisy]
         reasons: list[Any] = [np.char.add("confirmed_", verdicts), "against_majority", "far_from_cluster"]
         round.weigh(weights, np.select(cases, reasons, "smaller_camp"))
         round.count("trusted")
@@ -93,9 +92,9 @@ class MudHog(ByHistory):
 
     unreliable_weight: float = Field(0.5, ge=0, le=1, title="Weight if unreliable", description="From 0 to 1.")
 
-    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
+    def weights(self, round: Round, records: list[Record], short: Updates, suspected: Suspects) -> np.ndarray:
         labeled = suspects.labeled(records)
-        for record, low in zip(records, _lagging(round, short, found.pool & ~labeled)[0], strict=True):
+        for record, low in zip(records, _lagging(round, short, suspected.pool & ~labeled)[0], strict=True):
             if low:
                 record["low_rounds"] += 1
                 record["unreliable"] |= record["low_rounds"] > self.confirm
@@ -104,7 +103,7 @@ class MudHog(ByHistory):
             else:
                 record["unreliable"] = False
         weights = np.where([record["unreliable"] for record in records], self.unreliable_weight, 1.0)
-        return weights * ~(labeled | found.noisy | found.targeted)
+        return weights * ~(labeled | suspected.noisy | suspected.targeted)
 
 
 class TypeFilter(Stage, ByHistory):
@@ -114,8 +113,8 @@ class TypeFilter(Stage, ByHistory):
     title = "Sort clients by type"
     paper = FEDMDD_PAPER
 
-    def weights(self, round: Round, records: list[Record], short: Updates, found: Suspects) -> np.ndarray:
-        accepted = ~(suspects.labeled(records) | found.flipped | found.noisy | found.targeted)
+    def weights(self, round: Round, records: list[Record], short: Updates, suspected: Suspects) -> np.ndarray:
+        accepted = ~(suspects.labeled(records) | suspected.flipped | suspected.noisy | suspected.targeted)
         low, cosines = _lagging(round, short, accepted)
         for record, is_low in zip(records, low.tolist(), strict=True):
             record["unreliable"] = is_low
@@ -133,9 +132,7 @@ class FedMdd(ByHistory):
     title = "FedMDD"
     paper = FEDMDD_PAPER
 
-    theta: int | None = Field(
-        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead. Left out: 7 in 40 clients."
-    )
+    theta: int | None = votes_needed()
 
     def stages(self) -> list[Defense]:
         shared = {name: getattr(self, name) for name in ByHistory.model_fields}

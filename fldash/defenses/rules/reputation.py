@@ -47,7 +47,8 @@ class FoolsGold(Defense):
         return np.clip(self.kappa * (np.log(trust / (1 - trust)) + 0.5), 0, 1)
 
     def apply(self, round: Round) -> None:
-        histories, clients = round.updates, len(round)
+        clients = len(round)
+        histories = round.updates
         if self.use_history:
             pairs = zip(round.records(round.zeros), histories.matrix, strict=True)
             histories = Updates(torch.stack([total.add_(row).nan_to_num_() for total, row in pairs]))
@@ -78,8 +79,8 @@ class BetaReputation(Defense):
     threshold: float = Field(0.3, ge=0, le=1, title="Threshold", description="A lower reputation gets no weight.")
 
     def apply(self, round: Round) -> None:
-        updates = round.updates
-        good = (updates.cosines_to(order.median(updates.matrix)) >= 0) & (round.norms <= 3 * np.median(round.norms))
+        cosines = round.updates.cosines_to(order.median(round.updates.matrix))
+        good = (cosines >= 0) & (round.norms <= 3 * np.median(round.norms))
         records = round.records(lambda: {"good": 0.0, "bad": 0.0})
         for record, is_good in zip(records, good.tolist(), strict=True):
             record.update(good=record["good"] * self.decay + is_good, bad=record["bad"] * self.decay + (not is_good))

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from pydantic import Field
+from scipy.spatial.distance import cdist
 
 from fldash.defenses.base import Defense, Phase
 from fldash.defenses.round import Round
@@ -10,7 +11,6 @@ from fldash.kernels.geometry import ratio, row_norms, tensor_like, to_numpy
 
 
 def _largest_mode(points: np.ndarray) -> np.ndarray:
-    from scipy.spatial.distance import cdist
     from sklearn.cluster import MeanShift
 
     bandwidth = np.sort(cdist(points, points), axis=1)[:, max(1, len(points) // 2) - 1].mean()
@@ -33,11 +33,12 @@ class SignGuard(Defense):
     fraction: float = Field(0.1, gt=0, le=1, title="Share looked at", description="One random run of the numbers.")
 
     def apply(self, round: Round) -> None:
-        matrix, middle = round.updates.matrix, float(np.median(round.norms))
+        matrix = round.updates.matrix
+        median_norm = float(np.median(round.norms))
         width = max(1, int(self.fraction * matrix.shape[1]))
         signs = matrix.narrow(1, int(round.rng().integers(matrix.shape[1] - width + 1)), width).sign()
         shares = np.stack([to_numpy((signs == sign).sum(1)) / width for sign in (1, 0, -1)], axis=1)
-        ordinary = (self.lower * middle < round.norms) & (round.norms < self.upper * middle)
+        ordinary = (self.lower * median_norm < round.norms) & (round.norms < self.upper * median_norm)
         common = _largest_mode(shares / (shares.max(axis=0) + 1e-8))
         round.score("share_positive", shares[:, 0])
         round.note("share_zero", shares[:, 1])
@@ -45,7 +46,7 @@ class SignGuard(Defense):
         kept = ordinary & common if (ordinary & common).any() else ordinary
         round.leave_out(~kept, np.where(ordinary, "odd_signs", "odd_size"))
         round.count("in_cluster")
-        round.clip_to(middle)
+        round.clip_to(median_norm)
 
 
 def _deviations(values: np.ndarray) -> np.ndarray:
@@ -77,6 +78,7 @@ class Lasa(Defense):
             ordinary = (_deviations(row_norms(layer)) < self.lambda_norm) & (_deviations(purity) < self.lambda_sign)
             accepted.append(ordinary if ordinary.any() else ~ordinary)
             means.append(tensor_like(accepted[-1] / accepted[-1].sum(), layer) @ layer)
-        round.aggregate, shares = torch.cat(means), np.mean(accepted, axis=0)
+        round.aggregate = torch.cat(means)
+        shares = np.mean(accepted, axis=0)
         round.score("layers_accepted", shares)
         round.report_shares(lambda: shares)

@@ -11,6 +11,10 @@ from fldash.defenses.round import Round
 from fldash.kernels.geometry import column_blocks, to_numpy
 
 
+def votes_needed(description: str = "The lead. Left out: 7 in 40 clients.") -> int | None:
+    return Field(None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description=description)
+
+
 def sign_sums(matrix: Tensor) -> Tensor:
     return torch.cat([matrix[:, columns].sign().sum(0) for columns in column_blocks(matrix)])
 
@@ -72,9 +76,7 @@ class RobustLearningRate(AssumesAttackers):
     phase = Phase.FINISH
     needs_single_updates = False
 
-    theta: int | None = Field(
-        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead in votes. Left out: f + 1."
-    )
+    theta: int | None = votes_needed("The lead in votes. Left out: f + 1.")
 
     def rows_needed(self) -> int:
         return self.theta or super().rows_needed()
@@ -88,7 +90,8 @@ class RobustLearningRate(AssumesAttackers):
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix
         sums = sign_sums(matrix)
-        round.mask(torch.where(sums.abs() >= (self.theta or self.attackers(round) + 1), 1, -1))
+        theta = self.theta or self.attackers(round) + 1
+        round.mask(torch.where(sums.abs() >= theta, 1, -1))
         round.score("agreement", lambda: agreement(matrix, sums))
         round.judge_no_client()
 
@@ -101,9 +104,7 @@ class SignVote(Stage):
     phase = Phase.FINISH
     needs_single_updates = False
 
-    theta: int | None = Field(
-        None, ge=1, le=limits.CLIENTS, title="Votes needed (theta)", description="The lead. Left out: 7 in 40 clients."
-    )
+    theta: int | None = votes_needed()
     warmup: int = Field(0, ge=0, le=limits.ROUNDS, title="Warm-up rounds", description="Nothing is masked in these.")
 
     def rows_needed(self) -> int:

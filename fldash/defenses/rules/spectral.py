@@ -13,11 +13,13 @@ from fldash.kernels.geometry import Updates
 
 def spread_along_top_direction(gram: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """The top eigenvalue of the rows' weighted covariance, and each row's squared offset along its eigenvector."""
-    shares, scale = weights / weights.sum(), np.abs(gram).max() or 1.0
+    shares = weights / weights.sum()
+    scale = np.abs(gram).max() or 1.0
     gram = gram / scale
     to_mean = gram @ shares
     centered = gram - to_mean - to_mean[:, None] + shares @ to_mean
-    roots, last = np.sqrt(shares), len(gram) - 1
+    roots = np.sqrt(shares)
+    last = len(gram) - 1
     values, vectors = eigh(centered * np.outer(roots, roots), subset_by_index=(last, last), driver="evx")
     if not len(values) or values[0] <= 0:
         return 0.0, np.zeros(len(gram))
@@ -36,13 +38,15 @@ class SpectralFilter(AssumesAttackers):
     assumes = "At most f attackers, fewer than half of all."
 
     def apply(self, round: Round) -> None:
-        gram, left = round.updates.centered_gram, np.arange(len(round))
-        scores, turns = np.full(len(round), np.nan), np.full(len(round), np.nan)
+        gram = round.updates.centered_gram
+        left = np.arange(len(round))
+        scores, turns = np.full((2, len(round)), np.nan)
         for turn in range(1, self.attackers(round) + 1):
             _, scores[left] = spread_along_top_direction(gram[np.ix_(left, left)], np.ones(len(left)))
             # The last two rows, or twins, tie exactly but for rounding. The lower id stays.
             worst = np.flatnonzero(scores[left] >= scores[left].max() * (1 - 1e-12))[-1]
-            turns[left[worst]], left = turn, np.delete(left, worst)
+            turns[left[worst]] = turn
+            left = np.delete(left, worst)
         round.score("spread_score", scores)
         round.note("removed_as_number", turns)
         round.leave_out(~np.isnan(turns), "far_along_spread")
@@ -65,15 +69,17 @@ class DivideAndConquer(AssumesAttackers):
         return math.ceil(self.c * f) + 1
 
     def apply(self, round: Round) -> None:
-        matrix, rng, everyone = round.updates.matrix, round.rng(), np.arange(len(round))
-        keep, always = len(round) - math.ceil(self.c * self.attackers(round)), round.all_rows
+        matrix = round.updates.matrix
+        rng = round.rng()
+        keep = len(round) - math.ceil(self.c * self.attackers(round))
+        always_kept = round.all_rows
         for _ in range(self.iters):
             columns = np.sort(rng.choice(matrix.shape[1], min(matrix.shape[1], self.sub_dim), replace=False))
             _, scores = spread_along_top_direction(Updates(matrix[:, columns]).centered_gram, np.ones(len(round)))
-            kept = np.isin(everyone, np.argsort(scores, kind="stable")[:keep])
-            always &= kept
+            kept = np.isin(np.arange(len(round)), np.argsort(scores, kind="stable")[:keep])
+            always_kept &= kept
         round.score("spread_score", scores, float(scores[kept].max()))
-        round.leave_out(~(always if always.any() else kept), "far_along_spread")
+        round.leave_out(~(always_kept if always_kept.any() else kept), "far_along_spread")
         round.count("chosen")
 
 
@@ -86,8 +92,10 @@ class CovarianceFilter(AssumesAttackers):
     assumes = "At most f attackers, fewer than half of all."
 
     def apply(self, round: Round) -> None:
-        gram, floor = round.updates.centered_gram, len(round) - 2 * self.attackers(round)
-        weights, best, tightest = np.ones(len(round)), np.ones(len(round)), np.inf
+        gram = round.updates.centered_gram
+        floor = len(round) - 2 * self.attackers(round)
+        weights = np.ones(len(round))
+        best, tightest = weights.copy(), np.inf
         while weights.sum() > floor:
             left = np.flatnonzero(weights)
             spread, scores = spread_along_top_direction(gram[np.ix_(left, left)], weights[left])

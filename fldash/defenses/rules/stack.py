@@ -41,7 +41,8 @@ class Stack(Defense):
                 elif mixer and step.needs_identities:
                     cause = f"{stage.title} follows single clients, and {mixer.title} has blended them"
                 else:
-                    combiner, mixer = step if combines(step) else combiner, step if step.mixes else mixer
+                    combiner = step if combines(step) else combiner
+                    mixer = step if step.mixes else mixer
                     continue
                 raise InputError(Problem(f"stages.{index}", f"{cause}. Change their order, or remove one."))
         return self

@@ -23,11 +23,13 @@ class MinimumDiameter(AssumesAttackers):
     def problems(self, rows: int) -> list[Problem]:
         f = self.planned_f(rows)
         message = f"Leaving out {f} of {rows} can be done in over a million ways. Lower f, or use multi_krum."
-        return [Problem("f", message)] * (math.comb(rows, f) > MOST_SUBSETS)
+        return [Problem("f", message)] if math.comb(rows, f) > MOST_SUBSETS else []
 
     def apply(self, round: Round) -> None:
-        keep, distances = len(round) - self.attackers(round), round.updates.squared_distances
-        subsets, best, smallest = combinations(range(len(round)), keep), np.arange(keep), np.inf
+        keep = len(round) - self.attackers(round)
+        distances = round.updates.squared_distances
+        subsets = combinations(range(len(round)), keep)
+        best, smallest = np.arange(keep), np.inf
         while len(batch := np.array(list(islice(subsets, 1 + 2_000_000 // keep**2)))):
             diameters = distances[batch[:, :, None], batch[:, None]].max(axis=(1, 2))
             if diameters.min() < smallest:

@@ -1,12 +1,14 @@
 """The three tests by which MUD-HoG and FedMDD tell attackers apart, and the ledger that confirms them."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 
 from fldash.defenses.round import Round
+from fldash.defenses.rows import spread
 from fldash.kernels import order
 from fldash.kernels.geometry import Updates
 
@@ -60,6 +62,12 @@ def labeled(records: list[Record], *types: str) -> np.ndarray:
     return np.array([any(label in record["labels"] for label in types or TYPES) for record in records])
 
 
+def verdict(record: Record) -> str:
+    if record["labels"]:
+        return record["labels"][0]
+    return "unreliable" if record["unreliable"] else "normal"
+
+
 @dataclass(frozen=True)
 class Suspects:
     """This round's findings, one entry for each row."""
@@ -81,32 +89,28 @@ def find(round: Round, records: list[Record], short: Updates, eps: float | str, 
     return Suspects(cosines < 0, noisy, targeted, pool)
 
 
-def radius(distances: np.ndarray, eps: float | str, min_samples: int) -> float:
-    if not isinstance(eps, str):
-        return eps
-    return RADIUS_FACTORS[eps] * float(np.median(np.sort(distances, axis=1)[:, min_samples - 1]))
-
-
 def _noisy(round: Round, short: Updates, pool: np.ndarray, eps: float | str, min_samples: int) -> np.ndarray:
     from sklearn.cluster import DBSCAN
 
-    noisy, labels = np.zeros(len(short), dtype=bool), np.full(len(pool), -1)
+    noisy = np.zeros(len(short), dtype=bool)
+    labels = np.full(len(pool), -1)
     if len(pool) >= min_samples:
         distances = np.sqrt(short.squared_distances[np.ix_(pool, pool)])
-        round.evidence.facts["eps"] = eps = radius(distances, eps, min_samples)
+        if isinstance(eps, str):
+            eps = RADIUS_FACTORS[eps] * float(np.median(np.sort(distances, axis=1)[:, min_samples - 1]))
+        round.evidence.facts["eps"] = eps
         labels = DBSCAN(max(eps, 1e-300), min_samples=min_samples, metric="precomputed").fit_predict(distances)
     if (labels < 0).all():
         round.evidence.warnings.append("DBSCAN found no cluster, so nobody was tested for noise.")
         return noisy
     inside = labels == np.bincount(labels[labels >= 0]).argmax()
-    noted = np.full((2, len(short)), np.nan)
-    noted[0, pool] = labels
+    away = np.full(len(short), np.nan)
     if not inside.all():
         outside = pool[~inside]
-        noted[1, outside] = away = Updates(short.matrix[outside]).distances_to(order.median(short.matrix[pool[inside]]))
-        noisy[outside] = (labels[~inside] < 0) & (away > gap(away, 0.0))
-    round.note("dbscan_label", noted[0])
-    round.note("distance_to_cluster", noted[1])
+        away[outside] = Updates(short.matrix[outside]).distances_to(order.median(short.matrix[pool[inside]]))
+        noisy[outside] = (labels[~inside] < 0) & (away[outside] > gap(away[outside], 0.0))
+    round.note("dbscan_label", spread(labels, pool, len(short), np.nan))
+    round.note("distance_to_cluster", away)
     return noisy
 
 
@@ -121,13 +125,11 @@ def _smaller_camp(round: Round, records: list[Record], rows: np.ndarray) -> np.n
 
 def confirm(records: list[Record], suspects: Suspects, rounds: int) -> None:
     """Label those found often enough in a row. Release takes two clean rounds."""
-    for record, *found in zip(records, suspects.flipped, suspects.noisy, suspects.targeted, strict=True):
-        if any(found):
+    needed = {"sign_flip": rounds, "noise": rounds, "targeted": 2 * rounds}
+    for record, *hits in zip(records, suspects.flipped, suspects.noisy, suspects.targeted, strict=True):
+        if any(hits):
             record["streak"] += 1
-            needed = (rounds, rounds, 2 * rounds)
-            earned = [
-                label for label, hit, n in zip(TYPES, found, needed, strict=True) if hit and record["streak"] >= n
-            ]
+            earned = [label for label in compress(TYPES, hits) if record["streak"] >= needed[label]]
             record["labels"] = sorted({*record["labels"], *earned}, key=TYPES.index)
         elif record["streak"]:
             record["streak"] = 0

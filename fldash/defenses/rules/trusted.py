@@ -84,7 +84,8 @@ class ValidationReject(AssumesAttackers):
 
     def _trials(self, matrix: Tensor, f: int) -> Iterator[Tensor]:
         """The base rule's result on all rows, and then without each in turn."""
-        everyone, rule = np.arange(len(matrix)), self._rule(len(matrix) - 1, f)
+        everyone = np.arange(len(matrix))
+        rule = self._rule(len(matrix) - 1, f)
         yield Defender(self._rule(len(matrix), f))(matrix).aggregate
         if isinstance(rule, TrimmedMean):
             yield from trimmed_means_without_each(matrix, rule.planned_f(len(matrix) - 1))
@@ -92,13 +93,14 @@ class ValidationReject(AssumesAttackers):
             yield from (Defender(rule)(matrix[np.delete(everyone, row)]).aggregate for row in everyone)
 
     def apply(self, round: Round) -> None:
-        everyone, f = np.arange(len(round)), self.attackers(round)
+        f = self.attackers(round)
         tried = np.array([round.try_out(trial, self.val_size) for trial in self._trials(round.updates.matrix, f)])
         loss, error = (tried[0] - tried[1:]).T
         by_loss, by_error = (order[len(round) - f :] for order in (np.lexsort([loss]), np.lexsort([loss, error])))
         worst = {"loss": by_loss, "error": by_error, "union": np.union1d(by_loss, by_error)}[self.metric]
-        rejected, impact = np.isin(everyone, worst), error if self.metric == "error" else loss
-        round.score("error_impact" if self.metric == "error" else "loss_impact", impact, impact[~rejected].max())
+        rejected = np.isin(np.arange(len(round)), worst)
+        name, impact = ("error_impact", error) if self.metric == "error" else ("loss_impact", loss)
+        round.score(name, impact, impact[~rejected].max())
         round.leave_out(rejected, "hurts_validation")
         round.count("chosen")
         for step in recipe(self._rule(len(round), f)):
@@ -137,7 +139,8 @@ class LossBuffer(Defense):
         middle = np.median(losses)
         deviation = max(1.4826 * np.median(np.abs(losses - middle)), 0.01 * middle)
         threshold = float(middle + round.rng().uniform(self.k_min, self.k_max) * deviation)
-        high, records = losses > threshold, round.records(lambda: {"strikes": 0, "banned": False})
+        high = losses > threshold
+        records = round.records(lambda: {"strikes": 0, "banned": False})
         for record, is_high in zip(records, high, strict=True):
             record["strikes"] = strikes = min(max(record["strikes"] + (1 if is_high else -1), 0), self.buffer)
             record["banned"] = strikes == self.buffer or (record["banned"] and strikes > 0)
