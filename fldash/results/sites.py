@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fldash.core import formatting
+from fldash.results.detection import answer_shares
 from fldash.results.stored_run import StoredRun
 
 MOST_CLASSES = 10
@@ -24,7 +26,7 @@ def site_table(stored: StoredRun) -> pd.DataFrame | None:
     classes = about["classes"] if len(about["classes"]) <= MOST_CLASSES else []
     whole: dict[str, Any] = {key: latest[key] for key in ("accuracy", "balanced_accuracy", "auc")} | {
         "rows": about["test_samples"],
-        "recall": [row[at] / sum(row) if sum(row) else None for at, row in enumerate(latest["confusion"])],
+        "recall": answer_shares(np.array(latest["confusion"])).diagonal(),
     }
     named = [*zip(about["sites"][:MOST_SITES], latest["sites"], strict=False), ("All sites", whole)]
     rows = [
