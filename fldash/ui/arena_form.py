@@ -25,7 +25,7 @@ from fldash.ui import actions
 from fldash.ui.forms import Form
 from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
 
-WAYS = ("An example", "My own choice", "A file")
+WAYS = {"example": "An example", "own": "My own choice", "file": "A file"}
 QUICK = "small_arena"
 
 
@@ -33,17 +33,18 @@ def show() -> None:
     pool.ensure_workers(open_store(), standby=True)
     plugin_problems()
     st.write("A contest runs every defense against every attack on several seeds, and ranks them by their worst case.")
-    way = st.segmented_control("Start from", WAYS, default=WAYS[0], required=True, label_visibility="collapsed")
+    way = st.segmented_control(
+        "Start from", WAYS, default="example", required=True, format_func=WAYS.__getitem__, label_visibility="collapsed"
+    )
     with errors_shown():
-        if values := _example() if way == WAYS[0] else _own() if way == WAYS[1] else _file():
+        if values := {"example": _example, "own": _own, "file": _file}[way]():
             _launcher(values)
 
 
-def _example() -> dict[str, Any]:
+def _example() -> dict[str, Any] | None:
     names = preset_names(sweeps=True)
-    values = preset_values(
-        st.selectbox("Example", names, names.index(QUICK), lambda name: preset_values(name)["name"], width=480)
-    )
+    chosen = st.selectbox("Example", names, names.index(QUICK), lambda name: preset_values(name)["name"], width=480)
+    values = preset_values(chosen)
     plain(values["notes"], "body")
     return values
 
@@ -60,33 +61,25 @@ def _several(title: str, options: Mapping[str, type[Method]], default: list[str]
 
 
 def _own() -> dict[str, Any] | None:
-    start, form = preset_values(QUICK), Form(0)
+    start = preset_values(QUICK)
+    form = Form(0)
     data, rivals = st.columns(2, gap="large")
     with data:
         values = form.fields(
             Experiment, ["name", "seed", "clients", "rounds"], start | {"name": "My contest"}, "", "arena"
         )
         source = form.choose(DataSource.nestable(), "Data set", start["data"], "data", "arena-data")
-        values["data"] = {"name": source.name} | form.fields(
-            DataSource, ["partition"], start["data"], "data", "arena-data"
-        )
+        split = form.fields(DataSource, ["partition"], start["data"], "data", "arena-data")
+        values["data"] = {"name": source.name} | split
         if values["data"]["partition"]["name"] == "site" and (sites := getattr(source, "site_names", ())):
             values["clients"] = len(sites)
             st.caption(f"The clients are its {len(sites)} sites.")
     with rivals:
-        defenses = _several(
-            "Defenses",
-            {name: one for name, one in Defense.nestable().items() if one.kind == "defense"},
-            ["median", "flame", "bulwark"],
-        )
+        rules = {name: method for name, method in Defense.nestable().items() if method.kind == "defense"}
+        defenses = _several("Defenses", rules, ["median", "flame", "bulwark"])
         attacks = _several("Attacks", Attack.nestable(), ["sign_flip", "backdoor"])
-        shares = st.multiselect(
-            "Share of clients that attack",
-            range(5, 65, 5),
-            [30],
-            "{}%".format,
-            help="Choose several to see where each defense breaks.",
-        )
+        help = "Choose several to see where each defense breaks."
+        shares = st.multiselect("Share of clients that attack", range(5, 65, 5), [30], "{}%".format, help=help)
         seeds = st.number_input("Seeds", 1, 100, 3, help="Repeats, counted up from the seed. They show what is chance.")
         st.caption("Methods have their default settings here. For others, and for any other key, use a file.")
     if not (defenses and attacks and shares):
@@ -95,19 +88,20 @@ def _own() -> dict[str, Any] | None:
     counts = sorted({max(1, round(share * values["clients"] / 100)) for share in shares})
     mixes = [[{"name": name, "clients": count}] for name in attacks for count in counts]
     grid = {"seed": list(range(values["seed"], values["seed"] + seeds)), "defense": defenses, "attacks": [[], *mixes]}
-    return json.loads(
-        json.dumps(values), object_hook=lambda table: {k: v for k, v in table.items() if v is not None}
-    ) | {"sweep": grid}
+    return json.loads(json.dumps(values), object_hook=_without_none) | {"sweep": grid}
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value is not None}
 
 
 @st.cache_resource(max_entries=4, ttl=60, show_spinner="Checking every cell")
 def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_launch.Prepared, float]:
     """With the seconds that one of its runs takes."""
     sweep = Sweep.parse(values)
-    if absent := [
-        cell.experiment.data for cell in sweep.cells if cell.experiment and not cell.experiment.data.is_ready()
-    ]:
-        raise InputError(f"{absent[0].title} is not on this machine yet. Download it on the Data page.")
+    for cell in sweep.cells:
+        if cell.experiment and not cell.experiment.data.is_ready():
+            raise InputError(f"{cell.experiment.data.title} is not on this machine yet. Download it on the Data page.")
     prepared = sweep_launch.prepare(sweep)
     experiments = [experiment for experiment, _ in prepared.experiments.values()]
     return prepared, sweep_launch.core_seconds(experiments) / len(experiments)
@@ -118,9 +112,8 @@ def _launcher(values: dict[str, Any]) -> None:
     missing = len(prepared.missing(open_store()))
     st.write(vocabulary.sweep_cost(len(prepared.experiments), missing, seconds * missing / pool.capacity()))
     if problems := [cell["problem"] for cell in prepared.cells if cell["problem"]]:
-        st.warning(
-            literal(f"{formatting.plural(len(problems), 'run')} cannot work and will be marked so. {problems[0]}")
-        )
+        count = formatting.plural(len(problems), "run")
+        st.warning(literal(f"{count} cannot work and will be marked so. {problems[0]}"))
     # The address comes from the command line: Dask runs whatever a scheduler sends, so no visitor may name one.
     scheduler = os.environ.get("FLDASH_SCHEDULER")
     label = literal(f"Compute on the cluster at {scheduler}" if scheduler else "Compute on a Dask cluster")

@@ -9,7 +9,7 @@ from fldash.core.errors import InputError
 from fldash.data import DataSource, imported_files
 from fldash.data.importing import summary
 from fldash.ui import actions, importer
-from fldash.ui.shell import errors_shown, literal, plain
+from fldash.ui.shell import errors_shown, in_columns, literal, plain
 
 
 def show() -> None:
@@ -24,18 +24,17 @@ def show() -> None:
             importer.show()
     st.header("Built in", anchor=False)
     built_in = [source for name, source in DataSource.registered().items() if name not in paths]
-    for first in range(0, len(built_in), 3):
-        for column, source in zip(st.columns(3), built_in[first : first + 3], strict=False):
-            with column.container(border=True, height="stretch", gap="xsmall"):
-                plain(source.title, "name")
-                describe_source(source)
-                if source.is_ready():
-                    st.markdown(":green-badge[:material/check: Ready]")
+    for column, source in in_columns(built_in, 3):
+        with column.container(border=True, height="stretch", gap="xsmall"):
+            plain(source.title, "name")
+            describe_source(source)
+            if source.is_ready():
+                st.markdown(":green-badge[:material/check: Ready]")
 
 
 def describe_source(source: type[DataSource]) -> None:
     """With a button to download it, if that is needed."""
-    credit = f" By {source.paper}; license: {source.license}." * bool(source.paper)
+    credit = f" By {source.paper}; license: {source.license}." if source.paper else ""
     st.caption(literal(source.paragraphs()[0] + credit))
     if not source.is_ready() and st.button(
         "Download it", f"download-{source.name}", icon=":material/download:", disabled=is_read_only()

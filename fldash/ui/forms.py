@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -46,20 +47,23 @@ class Form:
         self, settings: type[Settings], names: Sequence[str], values: dict[str, Any], path: str, key: str
     ) -> dict[str, Any]:
         """Widgets for these fields, two to a line."""
-        parameters, found = parameters_of(settings), {}
+        parameters = parameters_of(settings)
+        found = {}
         waiting: list[DeltaGenerator] = []
         for name in names:
-            parameter, where = parameters[name], (f"{path}.{name}".lstrip("."), f"{key}-{name}")
+            parameter = parameters[name]
+            field_path = f"{path}.{name}".lstrip(".")
             value = values.get(name, parameter.default)
             if parameter.is_method:
-                waiting, found[name] = [], self._nested(parameter, value, *where)
+                found[name] = self._nested(parameter, value, field_path, f"{key}-{name}")
+                waiting = []
                 continue
             if not waiting:
                 waiting = list(st.columns(min(2, len(names)), vertical_alignment="bottom"))
                 below = st.empty()
             with waiting.pop(0):
-                found[name] = self._widget(parameter, value, self._widget_key(where[1]))
-            self._places[where[0]] = (parameter.title, below)
+                found[name] = self._widget(parameter, value, self._widget_key(f"{key}-{name}"))
+            self._places[field_path] = (parameter.title, below)
         return found
 
     def choose(
@@ -121,14 +125,8 @@ class Form:
             with st.container(border=True, key=self._widget_key(f"{key}-{number}")):
                 found.append(draw(index, values, f"{key}-{number}"))
                 remove_key = self._widget_key(f"{key}-{number}-remove")
-                st.button(
-                    "Remove",
-                    remove_key,
-                    on_click=state["rows"].pop,
-                    args=(number, None),
-                    type="tertiary",
-                    icon=":material/close:",
-                )
+                remove = partial(state["rows"].pop, number, None)
+                st.button("Remove", remove_key, on_click=remove, type="tertiary", icon=":material/close:")
         st.button(f"Add {noun}", self._widget_key(f"{key}-add"), on_click=add, icon=":material/add:")
         return found
 
@@ -144,23 +142,20 @@ class Form:
         return found
 
     def _widget(self, parameter: Parameter, value: Any, key: str) -> Any:
-        common: dict[str, Any] = {
-            "key": key,
-            "help": literal(parameter.description) or None,
-            "persist_state": "session",
-        }
-        title, kind = literal(parameter.title), parameter.type
+        help = literal(parameter.description) or None
+        common: dict[str, Any] = {"key": key, "help": help, "persist_state": "session"}
+        title = literal(parameter.title)
+        kind = parameter.type
         if kind is bool:
             return st.toggle(title, value, **common)
         if kind is None:
             index = parameter.choices.index(value)
             return st.selectbox(title, parameter.choices, index, format_func=_choice_label, **common)
         if kind is str:
-            typed = st.text_input(title, "" if value is None else str(value), **common)
+            typed = st.text_input(title, _as_text(value), **common)
             return typed or (None if parameter.is_optional else "")
         if parameter.is_list or parameter.choices or (kind is int and abs(value or 0) > LARGEST_BROWSER_INTEGER):
-            shown = ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
-            typed = st.text_input(title, shown, **common).strip()
+            typed = st.text_input(title, _as_text(value), **common).strip()
             if parameter.is_list:
                 return [_number(part, kind) for part in typed.replace(",", " ").split()]
             return _number(typed, kind) if typed else parameter.default
@@ -176,6 +171,12 @@ class Form:
 
 def _choice_label(choice: str) -> str:
     return formatting.capital(vocabulary.label(choice))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
 
 
 def _number(typed: str, kind: type) -> Any:

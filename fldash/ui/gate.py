@@ -50,8 +50,10 @@ def _refusal(request: HTTPConnection) -> Response | None:
 
 def _check_token(request: HTTPConnection, secret: str) -> Response | None:
     # Cookies ignore the port, so each dashboard on a machine names its own.
-    name, proof = f"fldash-{config.get_option('server.port')}", hashlib.sha256(secret.encode()).hexdigest()
-    given, signed_in = request.query_params.get("token"), _equal(request.cookies.get(name, ""), proof)
+    name = f"fldash-{config.get_option('server.port')}"
+    proof = hashlib.sha256(secret.encode()).hexdigest()
+    given = request.query_params.get("token")
+    signed_in = _equal(request.cookies.get(name, ""), proof)
     if given is None and signed_in:
         return None
     if given is None or not (signed_in or _equal(given, secret)):
@@ -69,7 +71,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else _refusal(HTTPConnection(scope))
-        answer: ASGIApp = (
-            self.app if refusal is None else WebSocketClose(1008) if scope["type"] == "websocket" else refusal
-        )
-        await answer(scope, receive, send)
+        if refusal is None:
+            await self.app(scope, receive, send)
+        else:
+            answer = WebSocketClose(1008) if scope["type"] == "websocket" else refusal
+            await answer(scope, receive, send)

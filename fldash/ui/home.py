@@ -1,5 +1,6 @@
 """Home: what can I do, and what have I run?"""
 
+import math
 from importlib import import_module
 
 import streamlit as st
@@ -16,6 +17,7 @@ from fldash.ui.shell import STATUS_BADGES, errors_shown, plain
 
 PAGE_SIZE = 10
 COLUMNS = (6, 2.2, 1.2, 1.4, 2.2)
+MENU = ("stop", "resume", "clone", "compare", "rename", "delete")
 
 
 def show() -> None:
@@ -71,26 +73,20 @@ def _runs(was_active: bool) -> None:
             if not stored:
                 st.page_link("pages/new.py", label="Set up your own experiment", icon=":material/science:")
             else:
-                with_controls = st.toggle(
-                    "Show all", help="Also the controls made for comparison, and the Arena's runs."
-                )
+                show_all = st.toggle("Show all", help="Also the controls made for comparison, and the Arena's runs.")
                 search = st.text_input(
                     "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
                 )
         if not stored:
-            st.info("Nothing has been run yet." + " Start with the green button above." * (not is_read_only()))
+            st.info("Nothing has been run yet." + ("" if is_read_only() else " Start with the green button above."))
             return
-        terms = search.casefold().split()
-        found = [
-            run
-            for run in stored
-            if (with_controls or not (run.is_control or run.in_sweep))
-            and all(
-                term in f"{run.name} {run.notes} {run.status} {stored_attacks.describe(run)}".casefold()
-                for term in terms
-            )
-        ]
-        _table(found)
+        listed = [run for run in stored if show_all or not (run.is_control or run.in_sweep)]
+        _table([run for run in listed if _matches(run, search)])
+
+
+def _matches(run: Run, search: str) -> bool:
+    text = f"{run.name} {run.notes} {run.status} {stored_attacks.describe(run)}".casefold()
+    return all(term in text for term in search.casefold().split())
 
 
 def _table(found: list[Run]) -> None:
@@ -99,7 +95,8 @@ def _table(found: list[Run]) -> None:
         return
     for column, heading in zip(st.columns(COLUMNS), ("Run", "Status", "Accuracy", "Attack success", ""), strict=True):
         column.caption(heading)
-    rows, pages = st.container(), -(-len(found) // PAGE_SIZE)
+    rows = st.container()
+    pages = math.ceil(len(found) / PAGE_SIZE)
     page = st.pagination(pages) if pages > 1 else 1
     for run in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]:
         with rows.container(key=f"run-{run.id}"):
@@ -117,31 +114,29 @@ def _row(run: Run) -> None:
     with buttons.container(horizontal=True, horizontal_alignment="right"):
         if st.button("Open", key=f"open-{run.id}"):
             actions.open_run(run.id)
-        can = {
-            "Stop": run.is_active and not run.is_recorded,
-            "Resume": run.can_resume,
-            "Clone": not run.is_recorded,
-            "Compare": True,
-            "Rename": True,
-            "Delete": True,
+        applies = {
+            "stop": run.is_active and run.has_experiment,
+            "resume": run.can_resume,
+            "clone": run.has_experiment,
         }
-        choice = st.menu_button(
-            "More",
-            [action for action, allowed in can.items() if allowed and (action == "Compare" or not is_read_only())],
-            key=f"more-{run.id}",
-        )
-    if choice == "Clone":
+        offered = ["compare"] if is_read_only() else [action for action in MENU if applies.get(action, True)]
+        action = st.menu_button("More", offered, format_func=str.capitalize, key=f"more-{run.id}")
+    if action:
+        _act(action, run)
+        st.rerun()
+
+
+def _act(action: str, run: Run) -> None:
+    if action == "clone":
         actions.clone(run)
-    elif choice == "Compare":
-        others = [one.id for one in open_store().every()[::-1] if not one.is_control and one.id != run.id]
+    elif action == "compare":
+        others = [other.id for other in open_store().every()[::-1] if not other.is_control and other.id != run.id]
         compared = [run.id, *(others[:1] or run.controls.values())]
         st.switch_page("pages/compare.py", query_params={"runs": ",".join(map(str, compared))})
-    elif choice == "Stop":
+    elif action == "stop":
         actions.stop(run.id)
-    elif choice == "Resume":
+    elif action == "resume":
         actions.resume(run.id)
-    elif choice:
+    else:
         # Opened outside this fragment, whose next refresh would close it.
-        st.session_state.dialog = (actions.rename_dialog if choice == "Rename" else actions.delete_dialog, run)
-    if choice:
-        st.rerun()
+        st.session_state.dialog = (actions.rename_dialog if action == "rename" else actions.delete_dialog, run)

@@ -26,7 +26,8 @@ def show() -> None:
     if file is None:
         st.session_state.pop("import", None)
         return
-    main, more = st.container(), st.expander("More about reading the file")
+    main = st.container()
+    more = st.expander("More about reading the file")
     with more.container(horizontal=True):
         decimal = st.selectbox("Decimal mark", list(MARKS), format_func=MARKS.__getitem__, placeholder=MARKS[None])
         encoding = st.text_input("Encoding", placeholder="Find out", help="Such as cp1252, if accents look wrong.")
@@ -41,11 +42,8 @@ def show() -> None:
         return kept[what][1]
 
     source = (file.file_id, encoding, sheet)
-    read = remembered(
-        "table",
-        source,
-        lambda: reading.read(file.getvalue(), file.name, encoding=encoding or None, sheet=sheet or None),
-    )
+    options = {"encoding": encoding or None, "sheet": sheet or None}
+    read = remembered("table", source, lambda: reading.read(file.getvalue(), file.name, **options))
     names = list(read.cells.columns)
     with main:
         st.dataframe(read.cells.head(3), hide_index=True)
@@ -90,9 +88,9 @@ def show_summary(about: dict[str, Any]) -> None:
     for note in about["notes"]:
         plain(note, "quiet")
     tables = {"By site": summary.by_site(about), "By column": summary.by_column(about)}
-    shown = {name: one for name, one in tables.items() if len(one)}
-    for tab, one in zip(st.tabs(list(shown)), shown.values(), strict=True):
+    shown = {name: rows for name, rows in tables.items() if len(rows)}
+    for tab, rows in zip(st.tabs(list(shown)), shown.values(), strict=True):
         with tab:
-            table(one.head(MOST_ROWS_SHOWN))
-            if len(one) > MOST_ROWS_SHOWN:
-                st.caption(f"The first {MOST_ROWS_SHOWN} of {len(one):,}.")
+            table(rows.head(MOST_ROWS_SHOWN))
+            if len(rows) > MOST_ROWS_SHOWN:
+                st.caption(f"The first {MOST_ROWS_SHOWN} of {len(rows):,}.")

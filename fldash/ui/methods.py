@@ -12,7 +12,7 @@ from fldash.data import imported_files
 from fldash.presets import FEATURED, preset_names, preset_values
 from fldash.training import Training
 from fldash.ui import actions
-from fldash.ui.shell import literal, plain, plugin_problems
+from fldash.ui.shell import in_columns, literal, plain, plugin_problems
 
 
 def show() -> None:
@@ -28,20 +28,19 @@ def show() -> None:
             label_visibility="collapsed",
         )
         search = st.text_input("Search", placeholder="Search all", label_visibility="collapsed", width=260).casefold()
-    found = [
-        method
-        for method in catalog.methods()
-        if (
-            search in f"{method.name} {method.title} {method_docs.describe(method)}".casefold()
-            if search
-            else method.kind == kind
-        )
-    ]
-    st.caption(f"{len(found)} found" if search else method_docs.KINDS[kind or "defense"][1])
-    for first in range(0, len(found), 2):
-        for column, method in zip(st.columns(2), found[first : first + 2], strict=False):
-            with column.container(border=True, height="stretch", key=f"{method.kind}-{method.name}"):
-                _card(method)
+    if search:
+        found = [method for method in catalog.methods() if search in _searched_text(method)]
+        st.caption(f"{len(found)} found")
+    else:
+        found = [method for method in catalog.methods() if method.kind == kind]
+        st.caption(method_docs.KINDS[kind or "defense"][1])
+    for column, method in in_columns(found, 2):
+        with column.container(border=True, height="stretch", key=f"{method.kind}-{method.name}"):
+            _card(method)
+
+
+def _searched_text(method: type[Method]) -> str:
+    return f"{method.name} {method.title} {method_docs.describe(method)}".casefold()
 
 
 def _card(method: type[Method]) -> None:

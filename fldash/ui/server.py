@@ -25,14 +25,11 @@ def plotly_url() -> str:
 async def lifespan(_: object) -> AsyncIterator[None]:
     """Workers take seconds to load their libraries, which they can do while the browser opens."""
     if secret := gate.token():
-        address = config.get_option("server.address")
-        host = (
-            socket.gethostname()
-            if address in (None, "", "0.0.0.0", "::")
-            else f"[{address}]"
-            if ":" in address
-            else address
-        )
+        host = config.get_option("server.address")
+        if host in (None, "", "0.0.0.0", "::"):
+            host = socket.gethostname()
+        elif ":" in host:
+            host = f"[{host}]"
         url = f"http://{host}:{config.get_option('server.port')}/{config.get_option('server.baseUrlPath').strip('/')}"
         print(f"\n  Open this address. Anyone who has it gets in.\n  {url}?token={quote(secret)}\n", flush=True)
     with suppress(InputError, StorageError):  # the pages say what is wrong

@@ -1,5 +1,6 @@
 """New experiment: what do I want to test?"""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -49,7 +50,8 @@ def show() -> None:
     with heading:
         st.title("What do you want to test?", anchor=False)
         _other_starting_points()
-    draft, form = st.session_state.draft, Form(st.session_state.draft_number)
+    draft = st.session_state.draft
+    form = Form(st.session_state.draft_number)
 
     summary = st.container(border=True, key="summary")
     with summary:
@@ -61,9 +63,8 @@ def show() -> None:
         data_preview, sites = _data_step(form, draft, values)
     with attack_column:
         st.header("2. Attack mix", anchor=False)
-        values["attacks"] = form.entries(
-            draft["attacks"], "an attack", "attacks", partial(_attack, form, sites), NEW_ATTACK
-        )
+        draw_attack = partial(_attack, form, sites)
+        values["attacks"] = form.entries(draft["attacks"], "an attack", "attacks", draw_attack, NEW_ATTACK)
     with defense_column:
         _defense_step(form, draft, values)
 
@@ -78,11 +79,8 @@ def show() -> None:
     for warning in plan.warnings:
         summary.warning(literal(warning), icon=":material/warning:")
     with launch_place.container(horizontal=True, vertical_alignment="center"):
-        controls = st.toggle(
-            "Also run the controls",
-            True,
-            help="The same experiment with no defense, and with no attack. They show what the defense achieved.",
-        )
+        help = "The same experiment with no defense, and with no attack. They show what the defense achieved."
+        controls = st.toggle("Also run the controls", True, help=help)
         launched = st.button("Launch", "launch", type="primary", icon=":material/play_arrow:", width="stretch")
     if launched:
         actions.open_run(actions.start(plan.experiment, controls=controls).id)
@@ -106,11 +104,11 @@ def _other_starting_points() -> None:
         file = st.file_uploader(
             "An experiment file", "toml", key=f"upload-{number}", max_upload_size=limits.EXPERIMENT_FILE_MB
         )
-        if preset or file:
-            experiment = (
-                Experiment.preset(preset) if preset else Experiment.parse(read_toml(file.getvalue() if file else b""))
-            )
-            actions.set_draft(experiment.to_dict())
+        if preset:
+            actions.set_draft(Experiment.preset(preset).to_dict())
+            st.rerun()
+        if file:
+            actions.set_draft(Experiment.parse(read_toml(file.getvalue())).to_dict())
             st.rerun()
 
 
@@ -128,9 +126,8 @@ def _data_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> tup
     values["data"] = form.fields(source, ["partition"], draft["data"] if fits else {}, "data", key)
     sites = source.site_names if values["data"]["partition"]["name"] == "site" else ()
     with counts:
-        values |= {"clients": len(sites)} | form.fields(
-            Experiment, ["clients", "rounds"][bool(sites) :], draft, "", "run"
-        )
+        asked = ["rounds"] if sites else ["clients", "rounds"]
+        values |= {"clients": len(sites)} | form.fields(Experiment, asked, draft, "", "run")
     preview = st.container()
     with st.expander("More about the data"):
         rest = [name for name in source.model_fields if name != "partition"]
@@ -159,12 +156,10 @@ def _attack(form: Form, sites: Sequence[str], index: int, first: dict[str, Any],
 
 def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> None:
     st.header("3. Defense", anchor=False)
-    offered = {
-        name: one
-        for name, one in Defense.registered().items()
-        if one.kind == "defense" or name == draft["defense"]["name"]
-    }
-    defense = form.choose(offered, "Defense", draft["defense"], "defense", "defense")
+    drafted = draft["defense"]
+    registered = Defense.registered().items()
+    offered = {name: method for name, method in registered if method.kind == "defense" or name == drafted["name"]}
+    defense = form.choose(offered, "Defense", drafted, "defense", "defense")
     idea, *notes = defense.paragraphs()
     plain(idea, "body")
     st.caption(literal("\n".join(filter(None, [defense.assumes and f"It assumes: {defense.assumes}", *notes]))))
@@ -177,16 +172,13 @@ def _defense_step(form: Form, draft: dict[str, Any], values: dict[str, Any]) -> 
     values["defense"] = {"name": defense.name}
     if defense.model_fields:
         with st.expander("Its settings", expanded="stages" in defense.model_fields):
-            values["defense"] = form.settings_of(
-                defense, list(defense.model_fields), draft["defense"], "defense", "defense"
-            )
+            values["defense"] = form.settings_of(defense, list(defense.model_fields), drafted, "defense", "defense")
     with st.expander("Model and training", expanded=draft["training"]["name"] != Training.default_name):
         values["model"] = form.method(Model, "Model", draft["model"], "model", "model")
         values["training"] = form.method(Training, "Training", draft["training"], "training", "training")
     with st.expander("Seed, participation and more"):
-        values |= form.fields(
-            Experiment, [name for name in Experiment.model_fields if name not in values], draft, "", "run"
-        )
+        rest = [name for name in Experiment.model_fields if name not in values]
+        values |= form.fields(Experiment, rest, draft, "", "run")
 
 
 def _plan(values: dict[str, Any]) -> Plan:
@@ -202,7 +194,8 @@ def _first_of_each_class(data: Dataset) -> list[int]:
 
 
 def _data_preview(plan: Plan) -> None:
-    data, shards = plan.data, plan.population.shards
+    data = plan.data
+    shards = plan.population.shards
     if data.is_image:
         strip = np.concatenate(data.train_x[_first_of_each_class(data)[:10]], axis=-1)
         st.image(previews.picture(strip, data.peak, 840), width="stretch", alt="One sample of each class")
@@ -212,7 +205,8 @@ def _data_preview(plan: Plan) -> None:
 
 
 def _attack_preview(plan: Plan) -> None:
-    experiment, data = plan.experiment, plan.data
+    experiment = plan.experiment
+    data = plan.data
     groups = [(attack.title.lower(), attack.role, attack.clients) for attack in experiment.attacks]
     honest = experiment.clients - sum(attack.clients for attack in experiment.attacks)
     chart(previews.population([*groups, ("honest", "honest", honest)]), "population")
@@ -223,8 +217,8 @@ def _attack_preview(plan: Plan) -> None:
         altered = (poisoned != x).reshape(len(x), -1).any(axis=1)
         shown = int(np.argmax(altered.astype(int) + (labels != y)))
         if altered[shown] or labels[shown] != y[shown]:
-            pictures = [previews.picture(one[shown], data.peak) for one in (x, poisoned)]
-            names = [data.class_names[one[shown]] for one in (y, labels)]
+            pictures = [previews.picture(samples[shown], data.peak) for samples in (x, poisoned)]
+            names = [data.class_names[taught[shown]] for taught in (y, labels)]
             with st.container(horizontal=True):
                 for picture, teacher, name in zip(pictures, ("Honest", attack.title), names, strict=True):
                     st.image(picture, literal(f"{teacher}: “{name}”"), width=140)
@@ -237,12 +231,13 @@ def _seconds(settings: dict[str, Any], _plan: Plan) -> float:
 
 def _cost(plan: Plan, controls: bool) -> str:
     seconds = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
-    runs = 1 + controls * (len(control_experiments(plan)) - (not plan.experiment.rule.is_defense))
-    in_all = (
-        f", {formatting.duration(seconds * -(-runs // pool.capacity()))} with its controls"
-        if runs > pool.capacity()
-        else ""
-    )
+    runs = 1
+    if controls:
+        runs += len(control_experiments(plan))
+        if not plan.experiment.rule.is_defense:
+            runs -= 1  # it is its own undefended control
+    batches = math.ceil(runs / pool.capacity())
+    in_all = f", {formatting.duration(seconds * batches)} with its controls" if batches > 1 else ""
     where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
     memory = f"**{plan.memory_bytes / 1e9:.1f} GB** of memory a run"
     return f"About **{formatting.duration(seconds)}**{in_all}{where}, and {memory}."

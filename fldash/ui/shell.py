@@ -2,10 +2,10 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
@@ -42,6 +42,12 @@ def plugin_problems() -> None:
 
     for problem in plugins.problems():
         st.warning(literal(problem), icon=":material/extension_off:")
+
+
+def in_columns(items: Sequence[Any], across: int) -> Iterator[tuple[Any, Any]]:
+    """Each item with its column, in as many rows as it takes."""
+    for first in range(0, len(items), across):
+        yield from zip(st.columns(across), items[first : first + across], strict=False)
 
 
 def table(cells: "pd.DataFrame") -> None:
