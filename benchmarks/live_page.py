@@ -37,13 +37,14 @@ def extend(store: RunStore, run: Run, to_round: int) -> Run:
     return store.get(run.id)
 
 
-def refresh_seconds(history: StoredRun, run: Run) -> float:
+def refresh_seconds(view: StoredRun, run: Run) -> float:
     """All that the server does for one refresh, short of Streamlit's own work."""
     started = time.perf_counter()
-    history.refresh(run)
-    outcome.outcome(history, {}), outcome.tiles(history, {})
-    charts = curves.headline(history, {}) | heatmaps.heatmaps(history) | curves.facts(history)
-    for chart in (charts | inspection.round_charts(history, history.last_round)).values():
+    view.refresh(run)
+    outcome.outcome(view, {})
+    outcome.tiles(view, {})
+    charts = curves.headline(view, {}) | heatmaps.heatmaps(view) | curves.facts(view)
+    for chart in (charts | inspection.round_charts(view, view.last_round)).values():
         chart.payload()
     return time.perf_counter() - started
 
@@ -51,18 +52,21 @@ def refresh_seconds(history: StoredRun, run: Run) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         os.environ["FLDASH_HOME"] = str(home := Path(folder) / "home")
-        store, attack = open_store(), {"name": "backdoor", "clients": 200, "size": 2}
+        store = open_store()
+        attack = {"name": "backdoor", "clients": 200, "size": 2}
         run = stored(store, small(clients=CLIENTS, rounds=10, defense="flame", attacks=[attack]))
         for last in (10, ROUNDS - 9):
             run = extend(store, run, last)
-            history, costs = StoredRun(store, run), []
-            refresh_seconds(history, run)
+            view = StoredRun(store, run)
+            costs = []
+            refresh_seconds(view, run)
             for _ in range(9):
                 run = extend(store, run, run.rounds_done + 1)
-                costs.append(refresh_seconds(history, run))
+                costs.append(refresh_seconds(view, run))
             print(f"A refresh near round {last}: {statistics.median(costs) * 1000:.0f} ms")
 
-        browser, tiny = launch_chromium(playwright), stored(store, small())
+        browser = launch_chromium(playwright)
+        tiny = stored(store, small())
         with serve(home) as server:
             time.sleep(8)  # the workers on standby load their libraries
             for visit, shown in (("First visitor", run), ("Next visitor", run), ("A run of 10 x 4, to compare", tiny)):

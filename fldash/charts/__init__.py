@@ -1,1 +1,1 @@
-"""Stored rows, turned into data frames, sentences and Plotly figures. Pages and reports share them."""
+"""Data frames in, Plotly figures out. Pages and reports share them."""

@@ -5,8 +5,7 @@ import textwrap
 import pandas as pd
 
 from fldash.charts import curves
-from fldash.charts.comparison import DASHES
-from fldash.charts.style import KEPT, ROLE_COLORS, SERIES, Chart, scale_to, text
+from fldash.charts.style import KEPT, ROLE_COLORS, Chart, scale_to, series_style, text
 from fldash.results.standings import MEASURES, SweepResults
 
 HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
@@ -85,10 +84,10 @@ def breaking_point(name: str, harm: pd.DataFrame) -> Chart:
             "name": text(defense),
             "x": harm.index.tolist(),
             "y": harm[defense].tolist(),
-            "line": {"color": SERIES[at % len(SERIES)], "dash": DASHES[at % len(DASHES)]},
+            "line": series_style(index),
             "hovertemplate": "%{y:.1%}",
         }
-        for at, defense in enumerate(harm)
+        for index, defense in enumerate(harm)
     ]
     x_axis = {"title": {"text": "Share of clients that attack"}, "tickformat": ".0%"}
     legend = {"orientation": "v", "x": 1.02, "y": 1, "yref": "paper", "yanchor": "top"}

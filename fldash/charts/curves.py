@@ -12,6 +12,7 @@ from fldash.results.stored_attacks import attacks_of
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
 
+HEIGHT = 235
 MOST_POINTS = 600
 MOST_BANDS = 40
 LABEL_PIXELS = 15
@@ -30,7 +31,7 @@ def is_rate(metric: str) -> bool:
     return metric not in ("loss", "epsilon", *LOG_METRICS)
 
 
-def line(series: pd.Series, name: str, style: dict[str, Any], value_format: str = ".1%") -> Trace:
+def line(series: pd.Series, name: str, style: dict[str, Any], metric: str) -> Trace:
     shown = series.loc[thinned(series.index, MOST_POINTS)]
     return {
         "type": "scatter",
@@ -41,7 +42,7 @@ def line(series: pd.Series, name: str, style: dict[str, Any], value_format: str 
         "line": style,
         "marker": {"color": style["color"]},
         "connectgaps": True,
-        "hovertemplate": f"%{{y:{value_format}}}",
+        "hovertemplate": "%{y:.1%}" if is_rate(metric) else "%{y:.3g}",
     }
 
 
@@ -73,19 +74,20 @@ def attack_bands(run: Run) -> list[dict[str, Any]]:
 def end_labels(traces: list[Trace], metric: str, pixels: int) -> list[dict[str, Any]]:
     """Each line's name at its end, pushed apart where lines end close together."""
     position = math.log10 if metric in LOG_METRICS else float
-    ends, seen = [], [0.0, 1.0] if is_rate(metric) else [] if metric in LOG_METRICS else [0.0]
+    ends = []
+    seen = [] if metric in LOG_METRICS else [0.0]
+    if is_rate(metric):
+        seen.append(1.0)
     for trace in traces:
-        points = [
-            (x, position(y))
-            for x, y in zip(trace["x"], trace["y"], strict=True)
-            if y > 0 or (y == 0 and is_rate(metric))
-        ]
-        seen += [y for _, y in points]
-        ends += [(*points[-1], trace)] if points else []
+        pairs = zip(trace["x"], trace["y"], strict=True)
+        if points := [(x, position(y)) for x, y in pairs if y > 0 or (y == 0 and is_rate(metric))]:
+            seen += [y for _, y in points]
+            ends.append((*points[-1], trace))
     if not ends:
         return []
     ends.sort(key=lambda end: end[1])
-    low, span = min(seen), (max(seen) - min(seen)) or 1
+    low = min(seen)
+    span = (max(seen) - low) or 1
     wanted = [(y - low) / span * pixels for _, y, _ in ends]
     placed = list(wanted)
     for index in range(1, len(placed)):
@@ -98,30 +100,30 @@ def end_labels(traces: list[Trace], metric: str, pixels: int) -> list[dict[str, 
     ]
 
 
-def _by_round(run: Run, metric: str, traces: list[Trace], headings: tuple[str, str], height: int = 235) -> Chart:
+def _by_round(run: Run, metric: str, traces: list[Trace], title: str, subtitle: str) -> Chart:
     bands = attack_bands(run)
     layout = {
         "xaxis": round_axis(0.5, run.rounds_total + 0.5),
         "yaxis": value_axis(metric),
         "shapes": bands,
-        "annotations": end_labels(traces, metric, height - 65),
+        "annotations": end_labels(traces, metric, HEIGHT - 65),
         "showlegend": False,
         "hovermode": "x unified",
         "margin": {"r": 15 + 6 * max(len(trace["name"]) for trace in traces)},
     }
-    return Chart(headings[0], headings[1] + (". Shaded: under attack" if bands else ""), traces, layout, height)
+    return Chart(title, f"{subtitle}. Shaded: under attack" if bands else subtitle, traces, layout, HEIGHT)
 
 
 def curve(stored: StoredRun, controls: dict[str, StoredRun], metric: str) -> Chart:
-    value_format = ".1%" if is_rate(metric) else ".3g"
     traces = [
-        line(one.rounds[metric], vocabulary.CONTROLS[kind], LINES[kind], value_format) for kind, one in controls.items()
+        line(control.rounds[metric], vocabulary.CONTROLS[kind], LINES[kind], metric)
+        for kind, control in controls.items()
     ]
-    traces.append(line(stored.rounds[metric], "This run", LINES["run"], value_format))
+    traces.append(line(stored.rounds[metric], "This run", LINES["run"], metric))
     title, subtitle = HEADINGS[metric]
-    if stored.run.is_recorded:  # what its samples and its loss function are is not known
+    if not stored.run.has_truth:  # what its samples and its loss function are is not known
         subtitle = f"{vocabulary.METRICS[metric]}, {vocabulary.EVALUATORS[stored.run.about['evaluated_by']].lower()}"
-    return _by_round(stored.run, metric, traces, (title, subtitle))
+    return _by_round(stored.run, metric, traces, title, subtitle)
 
 
 def success_by_attack(stored: StoredRun) -> Chart | None:
@@ -130,29 +132,28 @@ def success_by_attack(stored: StoredRun) -> Chart | None:
     if len(table.columns) < 2:
         return None
     names = [attack.label for attack in attacks_of(stored.run)]
-    traces = [
-        line(table[number], names[int(number)], {"color": SERIES[(index + 2) % len(SERIES)], "width": 2})
-        for index, number in enumerate(table)
-    ]
-    return _by_round(stored.run, "attack_success", traces, ("Which attack works?", "Success of each targeted attack"))
+    traces = []
+    for index, number in enumerate(table, start=2):
+        style = {"color": SERIES[index % len(SERIES)], "width": 2}
+        traces.append(line(table[number], names[int(number)], style, "attack_success"))
+    return _by_round(stored.run, "attack_success", traces, "Which attack works?", "Success of each targeted attack")
 
 
 def headline(stored: StoredRun, controls: dict[str, StoredRun]) -> dict[str, Chart]:
-    metrics = ("accuracy", "loss") if stored.run.is_recorded else ("accuracy", "attack_success", *LOG_METRICS)
+    metrics = ("accuracy", "attack_success", *LOG_METRICS) if stored.run.has_truth else ("accuracy", "loss")
     return {metric: curve(stored, controls, metric) for metric in metrics if stored.has(metric)}
 
 
 def facts(stored: StoredRun) -> dict[str, Chart]:
     """What the defense reported of each round as a whole, where that is worth a curve."""
-    latest, charts = stored.facts(stored.last_round)["facts"], {}
+    delta = stored.facts(stored.last_round)["facts"].get("delta")
     headings = {
         "masked": ("How much of the model stood still?", "Share of coordinates masked or reversed by the sign vote"),
-        "epsilon": ("How much privacy is spent?", f"Epsilon so far, at delta {latest.get('delta')}; lower is better"),
+        "epsilon": ("How much privacy is spent?", f"Epsilon so far, at delta {delta}; lower is better"),
     }
     shown = stored.rounds["evidence"].loc[thinned(stored.rounds.index, MOST_POINTS)]
-    for name, heading in headings.items():
-        series = shown.map(lambda stored, name=name: stored["facts"].get(name)).astype(float)
-        if series.notna().any():
-            trace = line(series, "This run", LINES["run"], ".1%" if is_rate(name) else ".3g")
-            charts[name] = _by_round(stored.run, name, [trace], heading)
-    return charts
+    table = pd.DataFrame([report["facts"] for report in shown], shown.index, list(headings), dtype=float)
+    return {
+        name: _by_round(stored.run, name, [line(table[name], "This run", LINES["run"], name)], *headings[name])
+        for name in table.dropna(axis=1, how="all")
+    }

@@ -1,5 +1,6 @@
 """Clients by rounds: what the defense did with each update, beside who the client really is."""
 
+import math
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, round_axis, text, tint
+from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, in_role_color, round_axis, text, tint
 from fldash.charts.thinning import thinned
 from fldash.core import formatting
+from fldash.results.detection import weight_shares
 from fldash.results.stored_run import StoredRun
 
 MOST_ROUNDS = 150
@@ -28,16 +30,19 @@ class Rows:
     """Each row's group and role."""
 
     def mean(self, grid: np.ndarray) -> np.ndarray:
-        ordered, starts = grid[np.concatenate(self.members)], np.cumsum([0, *map(len, self.members[:-1])])
+        ordered = grid[np.concatenate(self.members)]
+        starts = np.cumsum([0, *map(len, self.members[:-1])])
         present = np.add.reduceat(~np.isnan(ordered), starts, dtype=int)
         return np.add.reduceat(np.nan_to_num(ordered), starts) / np.where(present, present, np.nan)
 
 
-def rows_of(roster: pd.DataFrame) -> Rows:
-    per_row = -(-len(roster) // MOST_ROWS)
-    rows, names = Rows([], [], []), roster["name"].tolist()
+def _rows_of(roster: pd.DataFrame) -> Rows:
+    per_row = math.ceil(len(roster) / MOST_ROWS)
+    names = roster["name"].tolist()
+    rows = Rows([], [], [])
     for _, group in sorted(roster.groupby("attack"), key=lambda item: (item[0] < 0, item[0])):
-        clients, identity = group.index.to_numpy(), (group["group"].iloc[0], group["role"].iloc[0])
+        clients = group.index.to_numpy()
+        identity = (group["group"].iloc[0], group["role"].iloc[0])
         for start in range(0, len(clients), per_row):
             members = clients[start : start + per_row]
             rows.members.append(members)
@@ -46,40 +51,36 @@ def rows_of(roster: pd.DataFrame) -> Rows:
     return rows
 
 
-def _frame(rows: Rows, first: float, last: float, sites: list[str]) -> dict[str, Any]:
-    """The axes, and a strip that shows each group's true role. Sites are named, if they all fit."""
-    ticks, names, shapes, top = [], [], [], -0.5
+def _role_strip(rows: Rows) -> tuple[dict[float, str], list[dict[str, Any]]]:
+    """Each group's name by its place on the axis, and the shapes that show its true role."""
+    ticks, shapes = {}, []
+    top = -0.5
     for (group, role), members in groupby(rows.groups):
-        bottom, color = top + len(list(members)), ROLE_COLORS[role]
-        ticks.append((top + bottom) / 2)
-        names.append(f'<span style="color:{color}">{text(group)}</span>')
-        strip = {"x0": -0.022, "x1": -0.004, "y0": top + 0.04, "y1": bottom - 0.04, "fillcolor": color}
+        bottom = top + len(list(members))
+        ticks[(top + bottom) / 2] = in_role_color(group, role)
+        strip = {"x0": -0.022, "x1": -0.004, "y0": top + 0.04, "y1": bottom - 0.04, "fillcolor": ROLE_COLORS[role]}
         shapes.append({"type": "rect", "xref": "paper", "line": {"width": 0}, **strip})
         if top > 0:
             divider = {"x0": 0, "x1": 1, "y0": top, "y1": top, "line": {"color": LEFT_OUT, "width": 1.5}}
             shapes.append({"type": "line", "xref": "paper", **divider})
         top = bottom
-    if 0 < len(sites) <= MOST_NAMES:
-        ticks = list(range(len(rows.members)))
-        names = [
-            f'<span style="color:{ROLE_COLORS[role]}">{text(formatting.short_name(sites[members[0]]))}</span>'
-            for members, (_, role) in zip(rows.members, rows.groups, strict=True)
-        ]
-    y_axis = {"type": "category", "range": [top, -0.5], "tickvals": ticks, "ticktext": names, "ticklabelstandoff": 9}
-    return {
-        "xaxis": round_axis(first, last),
-        "yaxis": y_axis | {"showgrid": False},
-        "shapes": shapes,
-        "margin": {"b": 80},
-    }
+    return ticks, shapes
 
 
-def _named_frame(rows: Rows, names: list[str], first: float, last: float) -> dict[str, Any]:
-    """The axes where no roles are known: rows are labeled by name, as many as fit."""
-    ticks = list(range(0, len(rows.members), -(-len(rows.members) // MOST_NAMES)))
-    y_axis = {"type": "category", "range": [len(rows.members) - 0.5, -0.5], "showgrid": False, "tickvals": ticks}
-    y_axis["ticktext"] = [text(formatting.short_name(names[rows.members[row][0]])) for row in ticks]
-    return {"xaxis": round_axis(first, last), "yaxis": y_axis, "margin": {"b": 80}}
+def _layout(stored: StoredRun, rows: Rows, first: float, last: float) -> dict[str, Any]:
+    """Rows are labeled by group, or by site if all fit. With no roles known they go by name, as many as fit."""
+    leaders = stored.roster["name"].loc[[members[0] for members in rows.members]]
+    names = [formatting.short_name(name) for name in leaders]
+    layout: dict[str, Any] = {"xaxis": round_axis(first, last), "margin": {"b": 80}}
+    y_axis: dict[str, Any] = {"type": "category", "range": [len(names) - 0.5, -0.5], "showgrid": False}
+    if stored.run.has_truth:
+        ticks, layout["shapes"] = _role_strip(rows)
+        y_axis["ticklabelstandoff"] = 9
+        if stored.run.about.get("sites") and len(stored.roster) <= MOST_NAMES:
+            ticks = {row: in_role_color(names[row], role) for row, (_, role) in enumerate(rows.groups)}
+    else:
+        ticks = {row: text(names[row]) for row in range(0, len(names), math.ceil(len(names) / MOST_NAMES))}
+    return layout | {"yaxis": y_axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())}}
 
 
 def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str, Chart]:
@@ -88,15 +89,11 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
         return {}
     recorded = stored.rounds.loc[slice(*span) if span else slice(None)].index
     shown = thinned(recorded, MOST_ROUNDS)
-    rows, grids = rows_of(stored.roster), stored.grids(shown)
-    facts = stored.rounds["evidence"].loc[shown].tolist()
-    are_shares = any(one["weights_are_shares"] for one in facts)
-    weights = grids["weight"] / np.array([1 if are_shares else one["total_weight"] or 1 for one in facts])
+    rows = _rows_of(stored.roster)
+    grids = stored.grids(shown)
     half_step = (shown[1] - shown[0]) / 2 if len(shown) > 1 else 0.5
-    ends = shown[0] - half_step, (span[1] if span else stored.run.rounds_total) + half_step
-    names = stored.roster["name"].tolist()
-    sites = names if stored.run.about.get("sites") else []
-    layout = _named_frame(rows, names, *ends) if stored.run.is_recorded else _frame(rows, *ends, sites)
+    last = span[1] if span else stored.run.rounds_total
+    layout = _layout(stored, rows, shown[0] - half_step, last + half_step)
     sampled = f" {len(shown)} of {len(recorded):,} rounds shown." if len(shown) < len(recorded) else ""
 
     def heatmap(title: str, subtitle: str, values: np.ndarray, hover: str, bar: dict[str, Any], **style: Any) -> Chart:
@@ -116,16 +113,18 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
         }
         return Chart(title, subtitle + sampled, [trace], layout, height=350, tall_subtitle=True)
 
-    weight, clip = rows.mean(weights), rows.mean(grids["clip_factor"])
-    weight_name = "Share of coordinates" if are_shares else "Share of the weight"
-    decides = (
-        "It decides who is kept." if any(one["clusters_used"] for one in facts) else "Only observed, not used here."
-    )
+    shares, of_coordinates = weight_shares(stored, shown, grids["weight"])
+    weight, clip = rows.mean(shares), rows.mean(grids["clip_factor"])
+    weight_name = "Share of coordinates" if of_coordinates else "Share of the weight"
+    clusters_used = any(report["clusters_used"] for report in stored.rounds["evidence"].loc[shown])
+    decides = "It decides who is kept." if clusters_used else "Only observed, not used here."
+    unclipped = "" if (clip < 1).any() else " Nothing was clipped."
+    clip_scale = [[0, "#6b3fa8"], [0.7, TURNED_DOWN], [0.999, tint(TURNED_DOWN, 0.25)], [1, tint(TURNED_DOWN, 0.08)]]
     return {
         "weight": heatmap(
             "Who was listened to",
             "Share of coordinates in which the client's value counted."
-            if are_shares
+            if of_coordinates
             else "Each client's weight in the combined update. Gray: left out.",
             weight,
             f"{weight_name}: %{{z:.1%}}",
@@ -135,17 +134,11 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
         ),
         "clip": heatmap(
             "Who was turned down",
-            "Clip factor: how much of the update's length was left."
-            + (" Nothing was clipped." if not (clip < 1).any() else ""),
+            f"Clip factor: how much of the update's length was left.{unclipped}",
             clip,
             "Clip factor: %{z:.3f}",
             {"tickvals": [0, 0.5, 1], "ticktext": ["0", "half", "untouched"]},
-            colorscale=[
-                [0, "#6b3fa8"],
-                [0.7, TURNED_DOWN],
-                [0.999, tint(TURNED_DOWN, 0.25)],
-                [1, tint(TURNED_DOWN, 0.08)],
-            ],
+            colorscale=clip_scale,
             zmax=1,
         ),
         "cluster": heatmap(

@@ -35,7 +35,7 @@ def class_mix(counts: np.ndarray, class_names: Sequence[str], clients: int, site
         "showscale": False,
         "xgap": 1 if len(counts) <= 60 else 0,
         "ygap": 1,
-        "hovertemplate": "Client " * (not sites) + "%{x}: %{z} samples of %{y}<extra></extra>",
+        "hovertemplate": ("" if sites else "Client ") + "%{x}: %{z} samples of %{y}<extra></extra>",
     }
     first = f"; the first {len(counts)} clients" if len(counts) < clients else ""
     layout = {
@@ -50,16 +50,18 @@ def population(groups: Sequence[tuple[str, str, int]]) -> Chart:
     total = sum(count for *_, count in groups)
     per_dot = math.ceil(total / MOST_DOTS)
     across = 20 if total <= 100 else 40
-    traces, placed = [], 0
+    traces = []
+    placed = 0
     for name, role, count in groups:
+        if not count:
+            continue
         dots = np.arange(placed, placed + math.ceil(count / per_dot))
         placed += len(dots)
         marker = {"color": ROLE_COLORS[role], "symbol": ROLE_SYMBOLS[role], "size": 240 // across}
         points = {"x": (dots % across).tolist(), "y": (dots // across).tolist(), "name": f"{count:,} {text(name)}"}
-        traces += [{"type": "scatter", "mode": "markers", "marker": marker, "hoverinfo": "name", **points}] * bool(
-            count
-        )
-    lines, hidden = math.ceil(placed / across), {"visible": False, "fixedrange": True}
+        traces.append({"type": "scatter", "mode": "markers", "marker": marker, "hoverinfo": "name", **points})
+    lines = math.ceil(placed / across)
+    hidden = {"visible": False, "fixedrange": True}
     layout = {"xaxis": hidden | {"range": [-0.7, across - 0.3]}, "yaxis": hidden | {"range": [lines - 0.4, -0.6]}}
     subtitle = "Each mark is one client" if per_dot == 1 else f"Each mark is about {per_dot} clients"
     height = 30 + lines * 360 // across + 22 * math.ceil(len(traces) / 2)

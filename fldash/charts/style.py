@@ -19,14 +19,16 @@ ROLE_COLORS = {"honest": "#2b8cd6", "unreliable": "#e69f00", "attacker": "#d55e0
 ROLE_SYMBOLS = {"honest": "circle", "unreliable": "diamond", "attacker": "x", "unknown": "circle"}
 # What the defense did with it.
 KEPT, TURNED_DOWN, LEFT_OUT = "#009e73", "#9a6fd0", "#8a8f98"
-DECISIONS = {"Kept": KEPT, "Turned down": TURNED_DOWN, "Left out": LEFT_OUT}
+DECISION_COLORS = {"kept": KEPT, "turned_down": TURNED_DOWN, "left_out": LEFT_OUT}
 LINES = {
     "run": {"color": KEPT, "width": 3},
     "undefended": {"color": "#cc6699", "width": 2, "dash": "dash"},
     "attack_free": {"color": "#7d8aa5", "width": 2, "dash": "dot"},
 }
 SERIES = [KEPT, "#cc6699", "#9a6fd0", "#56b4e9", "#b5a300", "#7d8aa5", "#a9744f", "#00a3b4"]
-CLEAR, GRID = "rgba(0,0,0,0)", "rgba(138,143,152,0.22)"
+DASHES = ("solid", "dash", "dot", "dashdot")
+CLEAR = "rgba(0,0,0,0)"
+GRID = "rgba(138,143,152,0.22)"
 
 _AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True, "title": {"standoff": 6}}
 TEMPLATE = {
@@ -69,6 +71,14 @@ class Chart:
 def text(value: object) -> str:
     """For any words in a figure that a user may have chosen: Plotly reads tags, and `%{` in hover templates."""
     return html.escape(str(value), quote=False).replace("%{", "&#37;{")
+
+
+def in_role_color(name: str, role: str) -> str:
+    return f'<span style="color:{ROLE_COLORS[role]}">{text(name)}</span>'
+
+
+def series_style(index: int) -> dict[str, Any]:
+    return {"color": SERIES[index % len(SERIES)], "dash": DASHES[index % len(DASHES)]}
 
 
 def tint(color: str, opacity: float) -> str:

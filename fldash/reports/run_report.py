@@ -6,12 +6,14 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fldash.charts import comparison, curves, detection, heatmaps, inspection
+from fldash.charts import comparison as comparison_charts
+from fldash.charts import curves, heatmaps, inspection
+from fldash.charts.detection import by_class, by_group
 from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
 from fldash.reports.tables import table_html
-from fldash.results import outcome, sites, stored_attacks, vocabulary
+from fldash.results import comparison, detection, outcome, sites, stored_attacks, vocabulary
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, RunStore
 
@@ -32,59 +34,60 @@ def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str,
     """The sticker's 2 x 2 as HTML, or else why it is missing."""
     if not stored_attacks.has_sticker(run) or run.status != "finished":
         return "", ""
-    from fldash.reports.sticker import Gallery
+    from fldash.reports import sticker  # loads torch
+    from fldash.results.gallery import Gallery
 
     undefended = controls.get("undefended")
     models = {"With no defense": undefended} if undefended and undefended.status == "finished" else {}
     models[f"With {run.about['defense']}" if run.about["is_defended"] else "With no defense"] = run
     try:
-        gallery = Gallery(store, run)
-        return gallery.grid(models, gallery.recognized(list(models.values()), gallery.choices())), ""
+        return sticker.grid(Gallery(store, run), models), ""
     except InputError as error:
         return "", f"The pictures cannot be shown. {error}"
 
 
 def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
-    run, last = stored.run, stored.last_round
+    run = stored.run
+    last = stored.last_round
     control_runs = store.controls(run)
-    controls = {kind: StoredRun(store, one) for kind, one in control_runs.items()}
+    controls = {kind: StoredRun(store, control) for kind, control in control_runs.items()}
     section = {
         "run": run,
         "summary": stored_attacks.describe(run),
         "outcome": outcome.outcome(stored, controls),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
-        "attacks": list(zip(run.experiment.get("attacks", []), run.about["attacks"], strict=True)),
+        "attacks": stored_attacks.attacks_of(run),
         "toml": write_toml(run.experiment),
         "last": last,
         "no_truth": vocabulary.NO_TRUTH,
     }
     if not last:
         return section
-    steps, facts = inspection.funnel(stored, last)
+    steps, facts = detection.funnel(stored, last)
     return section | {
         "tiles": outcome.tiles(stored, controls),
         "curves": curves.headline(stored, controls).values(),
         "pictures": _pictures(store, run, control_runs),
         "heatmaps": heatmaps.heatmaps(stored).values(),
-        "groups": [*detection.by_group(stored), *curves.facts(stored).values()],
+        "groups": [*by_group(stored), *curves.facts(stored).values()],
         "verdicts": detection.verdict_table(stored, last),
         "funnel": " → ".join(steps) + "".join(f"; {fact}" for fact in facts),
         "inspection": inspection.round_charts(stored, last).values(),
         "sites": sites.site_table(stored),
         "sites_note": sites.NOTE,
-        "classes": detection.by_class(stored, controls),
+        "classes": by_class(stored, controls),
     }
 
 
 def report(store: RunStore, run_ids: Sequence[int]) -> str:
-    histories = [StoredRun(store, store.get(run_id)) for run_id in dict.fromkeys(run_ids)]
+    runs = [StoredRun(store, store.get(run_id)) for run_id in dict.fromkeys(run_ids)]
     compared = None
-    if len(histories) > 1:
-        groups = comparison.grouped(histories)
+    if len(runs) > 1:
+        groups = comparison.grouped(runs)
         compared = {
-            "curves": [comparison.curve(groups, metric) for metric in ("accuracy", "attack_success", "optimality_gap")],
+            "curves": [comparison_charts.curve(groups, metric) for metric in comparison_charts.METRICS],
             "outcomes": comparison.outcomes(groups, groups[0]),
             "differences": comparison.differences(groups),
         }
-    title = f"{len(histories)} runs compared" if compared else histories[0].run.name
-    return page("report.html", title=title, compared=compared, sections=[_section(store, one) for one in histories])
+    title = f"{len(runs)} runs compared" if compared else runs[0].run.name
+    return page("report.html", title=title, compared=compared, sections=[_section(store, stored) for stored in runs])

@@ -12,8 +12,8 @@ from fldash.runs import open_store
 from fldash.runs.workers import pool
 from fldash.studies import sweep_control
 from fldash.ui import actions
-from fldash.ui.chart import chart, chart_row
-from fldash.ui.histories import run_number
+from fldash.ui.chart import chart
+from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import STATUS_BADGES, errors_shown, plain, table
 
 REFRESH_SECONDS = 2
@@ -21,13 +21,13 @@ REFRESH_SECONDS = 2
 
 def show() -> None:
     store = open_store()
-    names, asked = stored_sweep.names(store), st.query_params.get("sweep")
+    names = stored_sweep.names(store)
+    asked = st.query_params.get("sweep")
     wants_form = not is_read_only() and (asked == "new" or not names)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.title("Which defense should I trust?", anchor=False)
-        st.session_state.sweep = None if wants_form else run_number(asked) if asked else next(iter(names), None)
-        if st.session_state.sweep not in names:
-            st.session_state.sweep = None
+        wanted = run_number(asked) if asked else next(iter(names), None)
+        st.session_state.sweep = wanted if wanted in names else None
         if names:
             st.selectbox(
                 "Contest",
@@ -78,8 +78,8 @@ def _body(sweep_id: int, was_active: bool) -> None:
             st.header("How often is each honest site left out?", anchor=False)
             table(left_out)
             st.caption(arena.LEFT_OUT)
-        for at, (name, harm) in enumerate(standings.breaking_points().items()):
-            chart_row({f"break-{sweep_id}-{at}": arena.breaking_point(name, harm)})
+        for index, (name, harm) in enumerate(standings.breaking_points().items()):
+            chart(arena.breaking_point(name, harm), f"break-{sweep_id}-{index}")
         if not (problems := standings.problems()).empty:
             st.header("Cells without a result", anchor=False)
             table(problems)
@@ -87,13 +87,15 @@ def _body(sweep_id: int, was_active: bool) -> None:
 
 def _header(standings: SweepResults) -> None:
     stored = standings.sweep
-    done, failed = stored.count("finished", "diverged"), stored.counts["failed"]
+    done = stored.count("finished", "diverged")
+    progress = f"{done:,} of {formatting.plural(len(stored.runs), 'run')} done"
+    if stored.reused:
+        progress += f", {stored.reused:,} of them reused"
+    if failed := stored.counts["failed"]:
+        progress += f"; {failed:,} failed"
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         plain(stored.name, "name")
-        notes = f", {stored.reused:,} of them reused" * bool(stored.reused) + f"; {failed:,} failed" * bool(failed)
-        st.progress(
-            done / max(1, len(stored.runs)), f"{done:,} of {formatting.plural(len(stored.runs), 'run')} done{notes}"
-        )
+        st.progress(done / max(1, len(stored.runs)), progress)
         if not is_read_only():
             if stored.is_active and st.button("Stop", icon=":material/pause:"):
                 actions.stop_sweep(stored)
@@ -114,7 +116,8 @@ def _header(standings: SweepResults) -> None:
 
 
 def _grid(standings: SweepResults) -> None:
-    key, place = f"cell-{standings.sweep.id}", st.container()
+    key = f"cell-{standings.sweep.id}"
+    place = st.container()
     measure = st.segmented_control(
         "Show",
         MEASURES,
@@ -124,27 +127,19 @@ def _grid(standings: SweepResults) -> None:
         label_visibility="collapsed",
     )
     with place:
-        if (
-            click := chart(arena.heatmap(standings, measure or "harm"), f"arena-{standings.sweep.id}")
-        ) and click.round is not None:
-            st.session_state[key] = (standings.scenarios[click.client], standings.defenses[click.round])
+        click = chart(arena.heatmap(standings, measure or "harm"), f"arena-{standings.sweep.id}")
+    if click and click.round is not None:
+        st.session_state[key] = (standings.scenarios[click.client], standings.defenses[click.round])
     if key not in st.session_state:
         return
     scenario, defense = st.session_state[key]
     plain(f"{defense} against {scenario}", "name")
-    for row in standings.runs[
-        (standings.runs["scenario"] == scenario) & (standings.runs["defense"] == defense)
-    ].itertuples():
+    runs = standings.runs
+    for row in runs[(runs["scenario"] == scenario) & (runs["defense"] == defense)].itertuples():
         with st.container(horizontal=True, vertical_alignment="center"):
             if row.status in STATUS_BADGES:
-                st.page_link(
-                    "pages/live.py",
-                    label=f"Seed {row.seed}",
-                    icon=":material/monitoring:",
-                    query_params={"run": str(row.run_id)},
-                )
+                link = {"run": str(row.run_id)}
+                st.page_link("pages/live.py", label=f"Seed {row.seed}", icon=":material/monitoring:", query_params=link)
                 st.markdown(STATUS_BADGES[row.status], width="content")
-            figures = (
-                f"accuracy {formatting.percent(row.accuracy)}, attack success {formatting.percent(row.attack_success)}"
-            )
-            plain(row.problem or figures, "quiet")
+            accuracy, success = formatting.percent(row.accuracy), formatting.percent(row.attack_success)
+            plain(row.problem or f"accuracy {accuracy}, attack success {success}", "quiet")

@@ -43,9 +43,9 @@ def chart(content: Chart, key: str) -> Click | None:
     return None
 
 
-def chart_row(charts: Mapping[str, Chart | None]) -> Click | None:
-    """Side by side, leaving out those that are None."""
-    shown = {key: content for key, content in charts.items() if content}
+def chart_row(charts: Mapping[str, Chart | None], owner: object) -> Click | None:
+    """Side by side, leaving out those that are None. A chart's key is its name and the `owner`."""
+    shown = {f"{name}-{owner}": content for name, content in charts.items() if content}
     columns = st.columns(len(shown), gap="medium") if shown else []
     clicked = None
     for column, (key, content) in zip(columns, shown.items(), strict=True):

@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from fldash.charts import comparison
+from fldash.charts.comparison import METRICS, curve
+from fldash.results import comparison
 from fldash.runs import open_store
 from fldash.ui import sharing
 from fldash.ui.chart import chart_row
-from fldash.ui.histories import run_number, stored_run_of
+from fldash.ui.kept_runs import run_number, stored_run_of
 from fldash.ui.shell import errors_shown, plain, table
 
 MOST_RUNS = 40
@@ -24,11 +25,10 @@ def show() -> None:
         asked = [part for part in st.query_params["runs"].split(",") if part][:MOST_RUNS]
     else:
         asked = [str(run.id) for run in runs.values() if not run.is_control][:3]
-        asked += [str(one) for one in runs[int(asked[0])].controls.values() if one in runs] if len(asked) == 1 else []
-    if gone := [part[:20] for part in asked if run_number(part) not in runs]:
-        plain(
-            f"There is no run {', '.join(gone)}. It was deleted, or belongs to another fldash home folder.", "neutral"
-        )
+        if len(asked) == 1:
+            asked += [str(control) for control in runs[int(asked[0])].controls.values() if control in runs]
+    if gone := ", ".join(part[:20] for part in asked if run_number(part) not in runs):
+        plain(f"There is no run {gone}. It was deleted, or belongs to another fldash home folder.", "neutral")
     st.session_state.compared = list(dict.fromkeys(run_number(part) for part in asked if run_number(part) in runs))
     chosen = st.multiselect(
         "Runs",
@@ -55,10 +55,11 @@ def _body(chosen: list[int], was_active: bool) -> None:
         runs = [run for run_id in chosen if (run := open_store().find(run_id))]
         if len(runs) < len(chosen) or any(run.is_active for run in runs) != was_active:
             st.rerun()
-        groups = {group.members[0].run.id: group for group in comparison.grouped([stored_run_of(run) for run in runs])}
+        groups = comparison.grouped([stored_run_of(run) for run in runs])
+        by_id = {group.members[0].id: group for group in groups}
         pinned = run_number(st.query_params.get("baseline", ""))
-        st.session_state.baseline = pinned if pinned in groups else next(iter(groups))
-        table(comparison.outcomes(list(groups.values()), groups[st.session_state.baseline]))
+        st.session_state.baseline = pinned if pinned in by_id else next(iter(by_id))
+        table(comparison.outcomes(groups, by_id[st.session_state.baseline]))
         with st.container(horizontal=True, vertical_alignment="center"):
             st.caption(
                 "Mean ± standard deviation over finished seeds. In brackets: the difference from the baseline:",
@@ -66,17 +67,16 @@ def _body(chosen: list[int], was_active: bool) -> None:
             )
             st.selectbox(
                 "Baseline",
-                groups,
-                format_func=lambda run_id: groups[run_id].name,
+                by_id,
+                format_func=lambda run_id: by_id[run_id].name,
                 key="baseline",
                 on_change=lambda: st.query_params.update(baseline=str(st.session_state.baseline)),
                 label_visibility="collapsed",
                 width=420,
             )
-        metrics = ("accuracy", "attack_success", "optimality_gap")
-        chart_row({f"compare-{metric}": comparison.curve(list(groups.values()), metric) for metric in metrics})
+        chart_row({metric: curve(groups, metric) for metric in METRICS}, "compare")
         st.header("What differed", anchor=False)
-        differences = comparison.differences(list(groups.values()))
+        differences = comparison.differences(groups)
         if differences.empty:
             st.write("Nothing but names and seeds." if len(runs) > 1 else "Add a second run to see.")
         else:

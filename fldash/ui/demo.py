@@ -10,30 +10,29 @@ from fldash.runs.identity import essential_settings
 from fldash.runs.workers import pool
 from fldash.ui import actions, demo_steps
 from fldash.ui.demo_steps import Cast
-from fldash.ui.histories import linked_run, run_number
+from fldash.ui.kept_runs import linked_run, run_number
 from fldash.ui.shell import errors_shown, plain
 
 WINS, LOSES = "backdoor_flame", "flame_loses"
 
 
+def _is_sound(run: Run, controls_needed: int) -> bool:
+    """Whether it has that many controls, and all of them and it have finished or are on their way."""
+    controls = open_store().controls(run).values()
+    going_well = all(member.is_active or member.status == "finished" for member in (run, *controls))
+    return going_well and len(controls) >= controls_needed
+
+
 def _stored(preset: str) -> Run | None:
     """The best stored run of a preset: finished and with its controls, if there is one."""
-    store, wanted = open_store(), essential_settings(Experiment.preset(preset).to_dict())
-    usable = [
-        run
-        for run in store.every()
-        if run.has_experiment
-        and essential_settings(run.experiment) == wanted
-        and len(controls := store.controls(run)) >= (2 if preset == WINS else 0)
-        and all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
-    ]
+    wanted = essential_settings(Experiment.preset(preset).to_dict())
+    same = [run for run in open_store().every() if run.has_experiment and essential_settings(run.experiment) == wanted]
+    usable = [run for run in same if _is_sound(run, controls_needed=2 if preset == WINS else 0)]
     return min(usable, key=lambda run: run.is_active, default=None)
 
 
 def _presentable(run: Run) -> bool:
-    controls = open_store().controls(run)
-    ended_well = all(one.is_active or one.status == "finished" for one in (run, *controls.values()))
-    if stored_attacks.has_sticker(run) and len(controls) == 2 and ended_well:
+    if stored_attacks.has_sticker(run) and _is_sound(run, controls_needed=2):
         return True
     st.title("This run cannot be presented", anchor=False)
     st.write("The demo needs a backdoor on pictures and a defense, run to the end together with both controls.")
@@ -49,7 +48,8 @@ def show() -> None:
     run = linked_run() if is_own else _stored(WINS)
     if is_own and not (run and _presentable(run)):
         return
-    step, losing = min(max(run_number(st.query_params.get("step", "")), 1), len(demo_steps.STEPS)), _stored(LOSES)
+    step = min(max(run_number(st.query_params.get("step", "")), 1), len(demo_steps.STEPS))
+    losing = _stored(LOSES)
     with st.container(key="demo"):
         if run is None:
             _invitation()
@@ -57,9 +57,11 @@ def show() -> None:
         cast = Cast(run, store.controls(run), losing)
         title, draw = demo_steps.STEPS[step - 1]
         _navigation(step, title)
-        needed = [] if step == 1 else [run, *cast.controls.values(), *([losing] if losing and step == 4 else [])]
-        if any(one.is_active for one in needed):
-            st.fragment(_training, run_every=1)([one.id for one in needed])
+        needed = [run, *cast.controls.values()]
+        if losing and step == 4:
+            needed.append(losing)
+        if step > 1 and any(member.is_active for member in needed):
+            st.fragment(_training, run_every=1)([member.id for member in needed])
         else:
             draw(cast)
             if step == 4 and not losing and not is_read_only() and st.button("Train a case in which the defense loses"):

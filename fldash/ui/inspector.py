@@ -4,8 +4,9 @@ import html
 
 import streamlit as st
 
-from fldash.charts import detection, inspection
-from fldash.charts.story import story
+from fldash.charts import inspection
+from fldash.charts.story import client_charts
+from fldash.results import client_story, detection
 from fldash.results.stored_run import StoredRun
 from fldash.ui.chart import Click, chart_row
 from fldash.ui.shell import errors_shown, plain, table
@@ -37,60 +38,63 @@ def _recorded(stored: StoredRun, round: int) -> int:
 
 def _chosen_round(stored: StoredRun) -> int:
     """Draws the controls, and returns the round that they point to."""
-    run, state, index = stored.run, st.session_state, stored.rounds.index
-    at, follow = f"round-{run.id}", f"follow-{run.id}"
-    state.setdefault(follow, True)
+    run = stored.run
+    state = st.session_state
+    index = stored.rounds.index
+    round_key, follow_key = f"round-{run.id}", f"follow-{run.id}"
+    state.setdefault(follow_key, True)
     if is_playing(run.id):
-        step = index.searchsorted(state.get(at, 0), side="right") + len(index) // PLAY_FRAMES
+        step = index.searchsorted(state.get(round_key, 0), side="right") + len(index) // PLAY_FRAMES
         if step >= len(index):
-            state.update({"playing": None, follow: True})
+            state.update({"playing": None, follow_key: True})
             st.rerun()
-        state[at] = int(index[step])
-    elif state[follow] or at not in state:
-        state[at] = stored.last_round
+        state[round_key] = int(index[step])
+    elif state[follow_key] or round_key not in state:
+        state[round_key] = stored.last_round
 
     def scrub(slider: str) -> None:
-        state.update({follow: False, at: _recorded(stored, state[slider])})
+        state.update({follow_key: False, round_key: _recorded(stored, state[slider])})
 
     def play() -> None:
-        at_end = state[at] >= stored.last_round
-        state.update({"playing": None if is_playing(run.id) else run.id, follow: False})
-        state[at] = 0 if at_end and is_playing(run.id) else state[at]
+        at_end = state[round_key] >= stored.last_round
+        state.update({"playing": None if is_playing(run.id) else run.id, follow_key: False})
+        if at_end and is_playing(run.id):
+            state[round_key] = 0
 
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         label, icon = ("Pause", "pause") if is_playing(run.id) else ("Play", "play_arrow")
         if st.button(label, "play", icon=f":material/{icon}:", on_click=play, disabled=len(index) < 2):
             st.rerun()  # only the whole page can start or stop the timer
         # While the round moves by itself, a slider would be sent back late by a busy browser and taken for a drag.
-        if is_playing(run.id) or (state[follow] and run.is_active):
-            st.progress(state[at] / run.rounds_total)
+        if is_playing(run.id) or (state[follow_key] and run.is_active):
+            st.progress(state[round_key] / run.rounds_total)
         elif run.rounds_total > 1:
-            state[slider := f"slider-{run.id}"] = state[at]
+            state[slider := f"slider-{run.id}"] = state[round_key]
             st.slider(
                 "Round", 1, run.rounds_total, key=slider, on_change=scrub, args=(slider,), label_visibility="collapsed"
             )
-        st.toggle("Follow the latest round", key=follow, help="Switch this off to pick any round.")
-    return _recorded(stored, state[at])
+        st.toggle("Follow the latest round", key=follow_key, help="Switch this off to pick any round.")
+    return _recorded(stored, state[round_key])
 
 
 def show(stored: StoredRun) -> None:
     heading = st.empty()
     round = _chosen_round(stored)
     heading.header(f"Round {round:,} up close", anchor=False)
-    steps, facts = inspection.funnel(stored, round)
+    steps, facts = detection.funnel(stored, round)
     chips = "→".join(f"<b>{html.escape(step)}</b>" for step in steps)
     st.html(f'<p class="fl-funnel">{chips}{"".join(f"<span>{html.escape(fact)}</span>" for fact in facts)}</p>')
     with st.container():
         for warning in stored.facts(round)["warnings"]:
             plain(warning, "neutral")
-    charts = inspection.round_charts(stored, round)
-    click = chart_row({f"{name}-{stored.run.id}": one for name, one in charts.items()})
+    click = chart_row(inspection.round_charts(stored, round), stored.id)
     open_story(click and Click(click.client, round))
     if (verdicts := detection.verdict_table(stored, round)) is not None:
         plain("What the defense took each client for", "name")
         table(verdicts)
 
-    names, key = stored.roster["name"], f"pick-{stored.run.id}"
+    names = stored.roster["name"]
+    key = f"pick-{stored.run.id}"
     st.selectbox(
         "Click a client in any chart for its story, or choose it here",
         names.index,
@@ -110,15 +114,15 @@ def story_dialog(stored: StoredRun) -> None:
     asked = st.query_params.get("client", "")
     if not (asked.isdecimal() and len(asked) < 10 and int(asked) in stored.roster.index and stored.last_round):
         return
+    client = int(asked)
 
     @st.dialog("One client's story", width="large", on_dismiss=_close_story)
     def dialog() -> None:
         with errors_shown():
             round = _recorded(stored, st.session_state.get("story_round") or stored.last_round)
-            told = story(stored, int(asked), round)
-            plain(stored.roster.at[int(asked), "name"], "title", "h2")
-            plain(told.sentence, "neutral")
-            plain(f"{told.record} {told.truth}", "body")
-            chart_row({f"story-{name}": one for name, one in told.charts.items()})
+            plain(stored.roster.at[client, "name"], "title", "h2")
+            plain(client_story.round_sentence(stored, client, round), "neutral")
+            plain(f"{client_story.record(stored, client)} {client_story.truth(stored, client)}", "body")
+            chart_row(client_charts(stored, client), "story")
 
     dialog()

@@ -1,7 +1,5 @@
 """Live run: is the defense working, and why?"""
 
-from collections.abc import Iterable
-
 import streamlit as st
 
 from fldash.charts import curves, detection, heatmaps
@@ -15,7 +13,7 @@ from fldash.runs import Run, open_store
 from fldash.runs.workers import pool
 from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
-from fldash.ui.histories import linked_run, stored_run_of
+from fldash.ui.kept_runs import linked_run, stored_run_of
 from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain, table
 
 REFRESH_SECONDS = 1
@@ -54,7 +52,7 @@ def _inspector(run_id: int) -> None:
 
 
 def _is_changing(run: Run, controls: dict[str, Run]) -> bool:
-    return any(one.is_active for one in (run, *controls.values()))
+    return run.is_active or any(control.is_active for control in controls.values())
 
 
 def _body(run_id: int, polling: bool) -> None:
@@ -66,8 +64,9 @@ def _body(run_id: int, polling: bool) -> None:
             st.rerun()
         if polling:
             pool.ensure_workers(store)
-        stored, controls = stored_run_of(run), {kind: stored_run_of(one) for kind, one in control_runs.items()}
-        _header(run, control_runs)
+        stored = stored_run_of(run)
+        controls = {kind: stored_run_of(control) for kind, control in control_runs.items()}
+        _header(stored, control_runs)
         # Always one container, so that the charts below keep their place, and with it their zoom.
         with st.container():
             _notices(run, control_runs)
@@ -80,11 +79,12 @@ def _body(run_id: int, polling: bool) -> None:
             _evidence(stored)
 
 
-def _header(run: Run, controls: dict[str, Run]) -> None:
+def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
+    run = stored.run
     heading, progress, buttons = st.columns((5.6, 2.4, 4), vertical_alignment="center")
     with heading.container(gap=None):
         plain(run.name, "title", "h1")
-        size = "" if run.is_recorded else f" · {formatting.plural(run.experiment['clients'], 'client')}"
+        size = f" · {formatting.plural(run.experiment['clients'], 'client')}" if run.has_experiment else ""
         plain(stored_attacks.describe(run) + size, "quiet")
     left = ""
     if run.status == "running" and run.rounds_done:
@@ -92,9 +92,9 @@ def _header(run: Run, controls: dict[str, Run]) -> None:
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
-        if not (is_read_only() or run.is_recorded):
+        if run.has_experiment and not is_read_only():
             _buttons(run, controls)
-        sharing.share_menu(run)
+        sharing.share_menu(stored)
 
 
 def _buttons(run: Run, controls: dict[str, Run]) -> None:
@@ -102,11 +102,11 @@ def _buttons(run: Run, controls: dict[str, Run]) -> None:
     if run.is_active and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
         actions.stop(run.id)
         st.rerun()
-    unfinished = [one for one in (run, *controls.values()) if one.can_resume]
+    resumable = [run] if run.can_resume else [control for control in controls.values() if control.can_resume]
     label = "Resume" if run.can_resume else "Resume controls"
-    if unfinished and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
-        for one in [run] if run.can_resume else unfinished:
-            actions.resume(one.id)
+    if resumable and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
+        for unfinished in resumable:
+            actions.resume(unfinished.id)
         st.rerun()
     if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
         actions.clone(run)
@@ -117,14 +117,14 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         st.error(literal(f"This run failed after round {run.rounds_done}. {run.error}"), icon=":material/error:")
         with st.expander("Details of the failure"):
             st.code(run.error_details, language=None)
-    elif run.is_recorded:
+    elif not run.has_experiment:
         if run.status == "interrupted":
-            st.warning("No rounds were recorded. " * (not run.rounds_done) + RECORDING_ENDED)
+            st.warning(RECORDING_ENDED if run.rounds_done else f"No rounds were recorded. {RECORDING_ENDED}")
         elif run.is_active and not run.rounds_done:
             waiting = "No rounds yet. The Flower server is waiting for its nodes; this page fills in by itself."
             st.info(waiting, icon=":material/hourglass_top:")
     elif run.status in WHAT_NEXT:
-        st.warning("No rounds yet. " * (not run.rounds_done) + WHAT_NEXT[run.status])
+        st.warning(WHAT_NEXT[run.status] if run.rounds_done else f"No rounds yet. {WHAT_NEXT[run.status]}")
     elif not run.rounds_done or run.rounds_done < min(run.experiment["record_every"], run.rounds_total):
         doing = "It is waiting for a worker" if run.status == "queued" else "A worker has started on it"
         st.info(f"No rounds yet. {doing}; this page fills in by itself.", icon=":material/hourglass_top:")
@@ -138,47 +138,48 @@ def _tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
 
 
 def _results(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
-    def row(name: str, charts: Iterable[Chart | None]) -> None:
-        chart_row({f"{name}-{index}-{stored.run.id}": one for index, one in enumerate(charts)})
+    run = stored.run
+    offered = [
+        ("outcome", "Outcome", True),
+        ("sites", "Per site", run.about.get("sites")),
+        ("type", "Detection by type", run.has_truth),
+        ("class", "Per class", run.has_truth),
+        ("more", "Loss and more", run.has_truth),
+        ("settings", "Settings", True),
+        ("flower", "Use in Flower", run.has_experiment),
+    ]
+    titles = {code: title for code, title, applies in offered if applies}
+    key = "results" if run.has_truth else "recorded-results"
+    for code, tab in zip(titles, st.tabs(list(titles.values()), key=key, on_change="rerun"), strict=True):
+        if tab.open:
+            with tab, errors_shown():
+                _tab(code, stored, controls)
 
-    if stored.run.is_recorded:
-        main, settings = st.tabs(["Outcome", "Settings"], key="recorded-results", on_change="rerun")
-        if main.open:
-            with main:
-                row("outcome", [*curves.headline(stored, controls).values(), *detection.by_node(stored)])
-                if not (stored.has("accuracy") or stored.has("loss")):
-                    st.caption("For curves, have the server or the nodes evaluate and report `accuracy` or `loss`.")
-        if settings.open:
-            with settings:
-                _settings(stored.run)
-        return
 
-    names = ["Outcome", "Detection by type", "Per class", "Loss and more", "Settings", "Use in Flower"]
-    if stored.run.about.get("sites"):
-        names.insert(1, "Per site")
-    main, *by_site, by_type, by_class, more, settings, flower = st.tabs(names, key="results", on_change="rerun")
-    if by_site and by_site[0].open and (per_site := sites.site_table(stored)) is not None:
-        with by_site[0]:
+def _tab(code: str, stored: StoredRun, controls: dict[str, StoredRun]) -> None:
+    def row(*charts: Chart | None) -> None:
+        chart_row({f"{code}-{index}": chart for index, chart in enumerate(charts)}, stored.id)
+
+    match code:
+        case "outcome" if stored.run.has_truth:
+            row(*curves.headline(stored, controls).values())
+        case "outcome":
+            row(*curves.headline(stored, controls).values(), *detection.by_group(stored))
+            if not (stored.has("accuracy") or stored.has("loss")):
+                st.caption("For curves, have the server or the nodes evaluate and report `accuracy` or `loss`.")
+        case "sites" if (per_site := sites.site_table(stored)) is not None:
             table(per_site)
             st.caption(sites.NOTE)
-    if main.open:
-        with main:
-            row("outcome", curves.headline(stored, controls).values())
-    if by_type.open:
-        with by_type:
+        case "type":
             say = curves.curve(stored, controls, "attacker_weight") if stored.has("attacker_weight") else None
-            row("type", [*detection.by_group(stored), say])
-    if by_class.open:
-        with by_class:
-            row("class", detection.by_class(stored, controls))
-    if more.open:
-        with more:
-            row("more", [curves.curve(stored, controls, "loss"), curves.success_by_attack(stored)])
-    if settings.open:
-        with settings:
+            row(*detection.by_group(stored), say)
+        case "class":
+            row(*detection.by_class(stored, controls))
+        case "more":
+            row(curves.curve(stored, controls, "loss"), curves.success_by_attack(stored))
+        case "settings":
             _settings(stored.run)
-    if flower.open:
-        with flower, errors_shown():
+        case "flower":
             _flower(stored.run)
 
 
@@ -199,16 +200,17 @@ def _flower(run: Run) -> None:
 
 
 def _evidence(stored: StoredRun) -> None:
-    run, span = stored.run, None
+    run = stored.run
     st.header("What the defense did", anchor=False)
     plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
     st.caption(
         f"Each row is a node; a blank means that no reply came. {vocabulary.NO_TRUTH}"
-        if run.is_recorded
+        if not run.has_truth
         else "Each row is a client. The strip on the left shows who it really is, which the defense is never told."
     )
+    span = None
     if run.rounds_total // run.experiment.get("record_every", 1) > heatmaps.MOST_ROUNDS:
         span = st.slider("Rounds shown", 1, run.rounds_total, (1, run.rounds_total), key=f"span-{run.id}")
     charts = heatmaps.heatmaps(stored, span if span and len(stored.rounds.loc[span[0] : span[1]]) else None)
-    inspector.open_story(chart_row({f"{name}-{run.id}": one for name, one in charts.items()}))
-    chart_row({f"{name}-{run.id}": one for name, one in curves.facts(stored).items()})
+    inspector.open_story(chart_row(charts, run.id))
+    chart_row(curves.facts(stored), run.id)

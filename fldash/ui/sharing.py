@@ -1,12 +1,15 @@
 """Buttons that take results out of the dashboard. A file is made only when it is asked for."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
 from fldash.reports import exports
-from fldash.results import stored_attacks, stored_run
-from fldash.runs import Run, open_store
+from fldash.results import stored_attacks
+from fldash.results.stored_run import StoredRun, load_run
+from fldash.runs import open_store
+from fldash.ui.shell import in_columns
 
 FORMATS = {"csv": "CSV", "parquet": "Parquet", "toml": "TOML", "safetensors": "safetensors"}
 
@@ -22,7 +25,13 @@ def report_button(run_ids: Sequence[int]) -> None:
     st.download_button("Report", content, name, "text/html", icon=":material/article:", help=help, on_click="ignore")
 
 
-def share_menu(run: Run) -> None:
+def _export(run_id: int, name: str) -> bytes:
+    """From a fresh reading, since a `StoredRun` keeps its tables as they were when first asked for."""
+    return exports.files(load_run(run_id))[name]()
+
+
+def share_menu(stored: StoredRun) -> None:
+    run = stored.run
     with st.popover("Share", icon=":material/ios_share:"):
         with st.container(horizontal=True, vertical_alignment="center"):
             report_button([run.id])
@@ -30,15 +39,13 @@ def share_menu(run: Run) -> None:
             st.page_link("pages/compare.py", label="Compare", query_params={"runs": compared})
             if stored_attacks.has_sticker(run) and run.status == "finished":
                 st.page_link("pages/demo.py", label="Present as a demo", query_params={"run": str(run.id)})
-        names = list(exports.files(stored_run.load_run(run.id)))
-        for first in range(0, len(names), 2):
-            for column, name in zip(st.columns(2), names[first : first + 2], strict=False):
-                content, _, extension = name.partition(".")
-                column.download_button(
-                    f"{content.capitalize()} ({FORMATS[extension]})",
-                    lambda name=name: exports.files(stored_run.load_run(run.id))[name](),  # type: ignore[misc]
-                    f"run-{run.id}-{name}",
-                    icon=":material/download:",
-                    on_click="ignore",
-                    width="stretch",
-                )
+        for column, name in in_columns(list(exports.files(stored)), 2):
+            content, _, extension = name.partition(".")
+            column.download_button(
+                f"{content.capitalize()} ({FORMATS[extension]})",
+                partial(_export, run.id, name),
+                f"run-{run.id}-{name}",
+                icon=":material/download:",
+                on_click="ignore",
+                width="stretch",
+            )

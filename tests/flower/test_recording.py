@@ -10,12 +10,11 @@ from safetensors.numpy import load_file
 from torch import nn
 
 import fldash
-from fldash.charts import comparison, heatmaps
-from fldash.charts.story import story
+from fldash.charts import heatmaps
 from fldash.flower import DefenseStrategy
 from fldash.reports.run_report import report
 from fldash.reports.snippet import flower_snippet
-from fldash.results import outcome
+from fldash.results import client_story, comparison, outcome
 from fldash.results.stored_run import StoredRun
 from fldash.runs.launch import launch
 from storage import StorageError, runs
@@ -65,9 +64,9 @@ def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(store):
     assert outcome.outcome(stored, {}).sentence.startswith("After 4 rounds, accuracy is 50.0% (as of round 2)")
     left_out = sql(store.folder, "SELECT avg(NOT selected) FROM client_rounds")[0][0]
     assert [tile.value for tile in outcome.tiles(stored, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
-    assert story(stored, 6, 1).sentence == "Round 1: no update came from it."
-    assert "unusable" in story(stored, 1, 2).sentence
-    told = report(store, [1]).partition("<body>")[2] + story(stored, 0, 4).truth
+    assert client_story.round_sentence(stored, 6, 1) == "Round 1: no update came from it."
+    assert "unusable" in client_story.round_sentence(stored, 1, 2)
+    told = report(store, [1]).partition("<body>")[2] + client_story.truth(stored, 0)
     for claim in ("eally ", "Honest", "Attackers left out", "clean test", "fldash run", "nobody attacking", "<b>=1+1"):
         assert claim not in told
 

@@ -6,16 +6,16 @@ from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
 from fldash.ui.shell import plain
 
-KEPT_HISTORIES = 50
+MOST_KEPT = 50
 
 
 def stored_run_of(run: Run) -> StoredRun:
     """This tab's view of a run, brought up to date."""
-    kept: dict[int, StoredRun] = st.session_state.setdefault("histories", {})
+    kept: dict[int, StoredRun] = st.session_state.setdefault("kept_runs", {})
     stored = kept.pop(run.id, None) or StoredRun(open_store(), run)
     stored.refresh(run)
     kept[run.id] = stored
-    if len(kept) > KEPT_HISTORIES:
+    if len(kept) > MOST_KEPT:
         del kept[next(iter(kept))]
     return stored
 
