@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from fldash.charts import curves, heatmaps, inspection
-from fldash.results import outcome
+from fldash.results import outcome, tiles
 from fldash.results.stored_run import StoredRun
 from fldash.runs import RunStore, open_store
 from storage import Run, runs
@@ -42,7 +42,7 @@ def refresh_seconds(view: StoredRun, run: Run) -> float:
     started = time.perf_counter()
     view.refresh(run)
     outcome.outcome(view, {})
-    outcome.tiles(view, {})
+    tiles.tiles(view, {})
     charts = curves.headline(view, {}) | heatmaps.heatmaps(view) | curves.facts(view)
     for chart in (charts | inspection.round_charts(view, view.last_round)).values():
         chart.payload()

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fldash.attacks import Attack
+    from fldash.attacks import Attack, Probe
     from fldash.core.errors import InputError
     from fldash.data import Dataset, DataSource
     from fldash.defenses import Defense, ServerContext, Verdict, make_defense
@@ -21,6 +21,7 @@ __all__ = [
     "Experiment",
     "InputError",
     "ModuleModel",
+    "Probe",
     "RoundRecord",
     "ServerContext",
     "Verdict",
@@ -32,6 +33,7 @@ __all__ = [
 # Loaded on first use: importing torch takes seconds, and commands that only read stored runs do not need it.
 _MODULES = {
     "Attack": "attacks",
+    "Probe": "attacks",
     "DataSource": "data",
     "Dataset": "data",
     "Defense": "defenses",

@@ -51,6 +51,8 @@ class Run:
     error: str | None
     error_details: str | None
     created_at: float
+    success_by_attack: dict[str, float | None] | None = None
+    """Of its last recorded round, by each targeted attack's place in the list."""
 
     @property
     def is_active(self) -> bool:
@@ -81,7 +83,10 @@ class Run:
 
 
 def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
-    return [Run(**row) for row in connection.execute(select(runs).where(*conditions).order_by(runs.c.id)).mappings()]
+    success = select(rounds.c.success_by_attack).where(rounds.c.run_id == runs.c.id)
+    latest = success.order_by(rounds.c.round.desc()).limit(1).scalar_subquery()
+    query = select(runs, latest.label("success_by_attack")).where(*conditions).order_by(runs.c.id)
+    return [Run(**row) for row in connection.execute(query).mappings()]
 
 
 def get(connection: Connection, run_id: int) -> Run | None:

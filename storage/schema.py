@@ -11,9 +11,10 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
-FORMAT = "1"
+FORMAT = "2"
 """The newest migration's revision."""
 
 metadata = MetaData()
@@ -127,6 +128,8 @@ sweeps = Table(
     Column("definition", JSON, nullable=False),
     Column("reused", Integer, nullable=False),
     Column("created_at", Float, nullable=False),
+    Column("stopped", Boolean, nullable=False, server_default=false()),
+    Column("progress", JSON, nullable=False, server_default="{}"),
     sqlite_autoincrement=True,
 )
 
@@ -143,4 +146,5 @@ sweep_cells = Table(
     Column("run_id", Integer),
     Column("controls", JSON, nullable=False),
     Column("problem", Text),
+    Column("about", JSON, nullable=False, server_default="{}"),
 )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from storage.schema import client_rounds, clients, rounds, sweep_cells, sweeps
 
@@ -13,10 +13,25 @@ def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) 
     sweep_id = connection.execute(
         insert(sweeps).values(created_at=time.time(), **values).returning(sweeps.c.id)
     ).scalar_one()
-    connection.execute(
-        insert(sweep_cells), [row | {"sweep_id": sweep_id, "cell": at} for at, row in enumerate(cell_rows)]
-    )
+    add_cells(connection, sweep_id, cell_rows)
     return sweep_id
+
+
+def add_cells(connection: Connection, sweep_id: int, cell_rows: list[dict[str, Any]]) -> None:
+    """After those that it has."""
+    first = connection.scalar(select(func.count()).where(sweep_cells.c.sweep_id == sweep_id)) or 0
+    rows = [{"about": {}} | row | {"sweep_id": sweep_id, "cell": at} for at, row in enumerate(cell_rows, first)]
+    if rows:
+        connection.execute(insert(sweep_cells), rows)
+
+
+def change(connection: Connection, sweep_id: int, **values: Any) -> None:
+    connection.execute(update(sweeps).where(sweeps.c.id == sweep_id).values(values))
+
+
+def change_cell(connection: Connection, sweep_id: int, cell: int, **values: Any) -> None:
+    statement = update(sweep_cells).where(sweep_cells.c.sweep_id == sweep_id, sweep_cells.c.cell == cell)
+    connection.execute(statement.values(values))
 
 
 def names(connection: Connection) -> dict[int, str]:

@@ -100,6 +100,8 @@ class Attack(Method):
     """Unreliable clients mean no harm, and are scored as honest."""
     family: ClassVar[str] = "other"
     """The verdict that a defense which tells types apart should reach."""
+    only_lowers_accuracy: ClassVar[bool] = False
+    """Set it if the attack changes data or training with no other aim. If it has one, define `probe`."""
 
     clients: int = Field(1, ge=1, le=limits.CLIENTS, title="Clients", description="How many of the total do this.")
     sites: list[str] | None = Field(
@@ -159,7 +161,14 @@ class Attack(Method):
         return own
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe | None:
+        """The samples on which its success is measured, if it wants certain answers."""
         return None
+
+    def needs_probe(self) -> bool:
+        """Whether it may have an aim that accuracy does not show."""
+        attack = type(self)
+        bends_training = attack.poison is not Attack.poison or attack.steering is not Attack.steering
+        return self.role == "attacker" and bends_training and not self.only_lowers_accuracy
 
     def spare_samples(self) -> int:
         """How many training samples it needs that no client holds."""

@@ -34,6 +34,9 @@ class LabelFlip(Attack):
             raise InputError(Problem("sources", f"Class {self.target} is the target, so it cannot be a source too."))
         return self
 
+    def needs_probe(self) -> bool:
+        return not self.untargeted
+
     def true_type(self) -> str:
         return "other" if self.untargeted else self.family
 

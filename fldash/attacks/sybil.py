@@ -44,6 +44,9 @@ class Sybil(Attack):
             raise InputError(Problem("data", "Only label_flip has source classes. Choose share."))
         return self
 
+    def needs_probe(self) -> bool:
+        return self.attack.needs_probe()
+
     def true_type(self) -> str:
         return self.attack.true_type()
 

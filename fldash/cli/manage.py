@@ -4,10 +4,10 @@ import time
 
 from rich.table import Table
 
-from fldash.cli.output import AsJson, RunId, errors, out, print_json, print_run, printable
+from fldash.cli.output import AsJson, RunId, errors, out, print_json, print_run, printable, summary
 from fldash.core import formatting
+from fldash.results.judgment import controls_among
 from fldash.runs import open_store
-from fldash.runs.store import summary
 
 STOP_WAIT_SECONDS = 30
 
@@ -16,7 +16,8 @@ def runs(as_json: AsJson = False) -> None:
     """List the stored runs."""
     stored = open_store().every()
     if as_json:
-        print_json([summary(run) for run in stored])
+        by_id = {run.id: run for run in stored}
+        print_json([summary(run, controls_among(run, by_id)) for run in stored])
     elif not stored:
         out.print("No runs yet. Try: fldash run --preset backdoor_flame")
     else:
@@ -33,7 +34,7 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     run = store.get(run_id)
     for notice in run.notices:
         errors.print(f"Note: {notice}")
-    print_run(run, as_json, store.controls(run))
+    print_run(run, as_json)
 
 
 def stop(run_id: RunId, as_json: AsJson = False) -> None:
@@ -52,10 +53,11 @@ def delete(run_id: RunId, as_json: AsJson = False) -> None:
     """Delete a run with its files, and the controls that no other run uses."""
     store = open_store()
     run = store.get(run_id)
+    described = summary(run, store.controls(run))
     store.delete(run_id)
     if run.is_active and not run.has_experiment:
         errors.print("Note: the Flower federation goes on, unrecorded.")
     if as_json:
-        print_json(summary(run))
+        print_json(described)
     else:
         out.print(f"Deleted run {run_id}.")

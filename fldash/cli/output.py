@@ -10,8 +10,10 @@ from rich.table import Table
 
 from fldash.core import formatting
 from fldash.results import stored_attacks, vocabulary
-from fldash.runs import Run
-from fldash.runs.store import summary
+from fldash.results.judgment import judge
+from fldash.runs import Run, open_store
+
+FINAL_KEYS = ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")
 
 out = Console(markup=False, highlight=False, emoji=False)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -34,16 +36,27 @@ def progress_bar(amount: ProgressColumn) -> Progress:
     return Progress(*columns, console=errors, disable=not errors.is_terminal, transient=True)
 
 
-def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -> None:
+def summary(run: Run, controls: dict[str, Run]) -> dict[str, Any]:
+    """A run as JSON gives it."""
+    head = {key: getattr(run, key) for key in ("id", "name", "status", "rounds_done", "model_sha256")}
+    judgment = judge(run, controls)
+    return head | {
+        "final": {key: run.final.get(key) for key in FINAL_KEYS},
+        "judgment": judgment and judgment.to_dict(),
+    }
+
+
+def print_run(run: Run, as_json: bool) -> None:
+    controls = open_store().controls(run)
     if run.error:
         errors.print(f"Run {run.id} {run.status}: {run.error}")
     if as_json:
-        print_json(summary(run))
+        print_json(summary(run, controls))
         return
     out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
     out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {formatting.plural(run.rounds_total, 'round')}")
     out.print(stored_attacks.describe(run))
-    compared = {"This run": run} | {vocabulary.CONTROLS[kind]: control for kind, control in (controls or {}).items()}
+    compared = {"This run": run} | {vocabulary.CONTROLS[kind]: control for kind, control in controls.items()}
     table = Table("", *compared, box=None, pad_edge=False)
     for key, title in vocabulary.METRICS.items():
         if run.final.get(key) is not None:
@@ -57,3 +70,7 @@ def print_run(run: Run, as_json: bool, controls: dict[str, Run] | None = None) -
         out.print(table)
         if "evaluated_by" in run.about:
             out.print(f"{vocabulary.EVALUATORS[run.about['evaluated_by']]}.")
+    if judgment := judge(run, controls):
+        from fldash.results.outcome import sentence  # imports pandas
+
+        out.print(printable(sentence(run, controls, judgment)), soft_wrap=True)

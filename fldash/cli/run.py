@@ -127,7 +127,7 @@ def _see_through(store: RunStore, run: Run, as_json: bool, *, computing: bool) -
         else:
             pool.ensure_workers(store)
     run = store.get(run.id)
-    print_run(run, as_json, store.controls(run))
+    print_run(run, as_json)
     if stopping.is_set():
         errors.print(f"Stopped. Go on with: fldash resume {run.id}" if run.status == "stopped" else "Stopped.")
         raise typer.Exit(130)

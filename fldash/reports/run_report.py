@@ -13,7 +13,7 @@ from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
 from fldash.reports.tables import table_html
-from fldash.results import comparison, detection, outcome, sites, stored_attacks, vocabulary
+from fldash.results import comparison, detection, outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, RunStore
 
@@ -65,7 +65,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
         return section
     steps, facts = detection.funnel(stored, last)
     return section | {
-        "tiles": outcome.tiles(stored, controls),
+        "tiles": tiles.tiles(stored, controls),
         "curves": curves.headline(stored, controls).values(),
         "pictures": _pictures(store, run, control_runs),
         "heatmaps": heatmaps.heatmaps(stored).values(),

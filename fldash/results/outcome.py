@@ -1,34 +1,36 @@
-"""A run's result in words, always against its controls."""
+"""A run's judgment in words."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from fldash.core import formatting
 from fldash.core.formatting import percent
+from fldash.results import judgment as judging
 from fldash.results import vocabulary
-from fldash.results.harm import harm
+from fldash.results.judgment import Goal, Judgment, judge
+from fldash.results.lifespan import course
 from fldash.results.stored_attacks import attacks_of, has_attackers
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
 
-SLIGHT_HARM = 0.05
-"""Harm up to this counts as none."""
-
 Tone = Literal["good", "bad", "neutral"]
+TONES: dict[judging.Outcome, Tone] = {"held": "good", "limited": "neutral", "inconclusive": "neutral", "broken": "bad"}
+REASONS: dict[judging.Reason, str] = {
+    "stopped": "the attack was stopped",
+    "some_harm": "some harm was left",
+    "serious_harm": "the harm is above 10 points",
+    "diverged": "training diverged",
+    "did_not_learn": "the model did not learn",
+    "nobody_attacked": "nobody attacked",
+    "not_measured": "the attack's success is not measured",
+    "failed_undefended": "the attack failed even undefended",
+    "other_data": "its controls were trained on other data",
+}
 
 
 class Outcome(NamedTuple):
     tone: Tone
     sentence: str
-
-
-@dataclass(frozen=True)
-class Tile:
-    label: str
-    value: str
-    against: str
-    help: str
 
 
 def control_notices(run: Run, controls: dict[str, Run]) -> list[str]:
@@ -40,46 +42,6 @@ def control_notices(run: Run, controls: dict[str, Run]) -> list[str]:
         elif controls[kind].status == "failed":
             notices.append(f"The {name} control failed. {controls[kind].error}")
     return notices
-
-
-def _control_value(control: StoredRun, metric: str, round: int) -> str:
-    if control.run.status == "diverged" and control.last_round <= round:
-        return "diverged"
-    if not control.last_round:
-        return "waiting" if control.run.is_active else "not run"
-    behind = f" in round {control.last_round}" if control.last_round < round else ""
-    return (formatting.number if metric == "optimality_gap" else percent)(control.value(metric, round)) + behind
-
-
-def _recorded_tiles(stored: StoredRun) -> list[Tile]:
-    """Only what a server can know."""
-
-    def score(metric: str, show: Callable[[float], str]) -> Tile:
-        title, source = vocabulary.METRICS[metric], vocabulary.EVALUATORS[stored.run.about["evaluated_by"]]
-        help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the nodes' evaluations."
-        if not (latest := stored.latest(metric)):
-            return Tile(title, formatting.MISSING, "Not reported", help)
-        round, value = latest
-        return Tile(title, show(value), f"{source}, in round {round}" if round < stored.last_round else source, help)
-
-    replies, share = stored.evidence_of(round=stored.last_round), stored.left_out_share()
-    invalid = int((replies["reason"] == "invalid").sum())
-    return [
-        score("accuracy", percent),
-        score("loss", formatting.number),
-        Tile(
-            f"Replies in round {stored.last_round:,}",
-            f"{len(replies):,}",
-            f"{invalid:,} unusable · {formatting.plural(len(stored.roster), 'node')} seen in all",
-            "A reply is unusable if it is an error, is malformed, or holds values that are not finite.",
-        ),
-        Tile(
-            "Updates left out",
-            percent(share),
-            "No node has been judged as a whole" if share is None else "Over all rounds that judged nodes",
-            "The share of updates that got no weight. Some rules leave out many honest ones by design.",
-        ),
-    ]
 
 
 def _recorded_outcome(stored: StoredRun) -> Outcome:
@@ -94,68 +56,111 @@ def _recorded_outcome(stored: StoredRun) -> Outcome:
     return Outcome("neutral", f"{told} This is a real federation, so whether anyone attacks is not known.")
 
 
-def tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Tile]:
-    if not stored.run.has_truth:
-        return _recorded_tiles(stored)
+def badge(judgment: Judgment | None) -> str:
+    """For a table, such as "Held" or "Inconclusive: nobody attacked"."""
+    if judgment is None:
+        return formatting.MISSING
+    because = f": {REASONS[judgment.reason]}" if judgment.outcome == "inconclusive" else ""
+    return judgment.outcome.capitalize() + because
 
-    is_targeted = any(attack.is_targeted for attack in attacks_of(stored.run))
 
-    def against(metric: str) -> str:
-        values = (
-            f"{vocabulary.CONTROLS[kind]} {_control_value(control, metric, stored.last_round)}"
-            for kind, control in controls.items()
-        )
-        return " · ".join(values) or "No controls to compare with"
+def how_to_learn(run: Run) -> str:
+    """What may help a model that did not learn."""
+    counts = [count for count in run.about["test_samples_by_class"] if count]
+    advice = "Try another learning rate, more rounds or a larger model."
+    if min(counts) * len(counts) < sum(counts) / 4:
+        rare = percent(min(counts) / sum(counts))
+        advice += f" The rarest class is only {rare} of the rows: more rows of it, or fewer of the others, may help."
+    return advice
 
-    def left_out(label: str, metric: str, help: str) -> Tile:
-        value = stored.value(f"pooled_{metric}")
-        if value is not None:
-            note = "Over all rounds so far" if stored.run.is_active else "Over all rounds"
-            if metric == "tpr" and stored.has("attacker_weight"):
-                note += f" · {percent(stored.rounds['attacker_weight'].mean())} of the weight"
-            return Tile(label, percent(value), note, help)
-        if stored.last_round and stored.value("pooled_fpr") is None and stored.value("pooled_tpr") is None:
-            return Tile(
-                label,
-                formatting.MISSING,
-                "No client is judged as a whole" + (" yet" if stored.run.is_active else ""),
-                help,
-            )
-        return Tile(label, formatting.MISSING, "None has taken part", help)
 
-    return [
-        Tile(
-            "Accuracy",
-            percent(stored.value("accuracy")),
-            against("accuracy"),
-            "The share of clean test samples that the model gets right.",
-        ),
-        Tile(
-            "Optimality gap",
-            formatting.number(stored.value("optimality_gap")),
-            against("optimality_gap"),
-            "How far the training loss is above the lowest possible.",
-        )
-        if stored.has("optimality_gap") and not is_targeted
-        else Tile(
-            "Attack success",
-            percent(stored.value("attack_success")),
-            against("attack_success") if is_targeted else "No attack aims at one answer",
-            "The share of targeted test samples that get the answer that the attacker wants. Some do by plain error, "
-            "so compare it with the attack-free control.",
-        ),
-        left_out(
-            "Attackers left out", "tpr", "The share of attackers' updates that got no weight (true positive rate)."
-        ),
-        left_out(
-            "Honest left out",
-            "fpr",
-            "The share of honest updates that got no weight (false positive rate). Some rules leave out many.",
-        ),
+def _against(run: Run, controls: Mapping[str, Run], attack: int | None) -> str:
+    """One goal's final figure beside the controls'."""
+
+    def figure(compared: Run) -> float | None:
+        return compared.final.get(judging.score_name(run)) if attack is None else judging.success(compared, attack)
+
+    others = [
+        f"{percent(figure(control))} {vocabulary.CONTROLS[kind].lower()}"
+        for kind, control in controls.items()
+        if control.status == "finished" and figure(control) is not None
     ]
+    return percent(figure(run)) + (f" ({', '.join(others)})" if others else "")
 
 
-def _figures(stored: StoredRun, controls: dict[str, StoredRun]) -> str:
+def _final_figures(run: Run, controls: Mapping[str, Run]) -> str:
+    targeted = {number: attack for number, attack in enumerate(attacks_of(run)) if attack.is_targeted}
+    clauses = [
+        f"{'attack success' if len(targeted) == 1 else f'the success of {attack.label}'} is "
+        + _against(run, controls, number)
+        for number, attack in targeted.items()
+    ]
+    accuracy = f"{vocabulary.METRICS[judging.score_name(run)].lower()} is {_against(run, controls, None)}"
+    return formatting.listed([*clauses, accuracy])
+
+
+def _goal_name(run: Run, goal: Goal, judgment: Judgment) -> str:
+    if len(judgment.goals) == 1:
+        return "the attack"
+    return "the attack on accuracy" if goal.attack is None else attacks_of(run)[goal.attack].label
+
+
+def _goal_clause(run: Run, goal: Goal, judgment: Judgment) -> str:
+    name, defense = _goal_name(run, goal, judgment), run.about["defense"]
+    if goal.reason == "not_measured":
+        return f"the success of {name} is not measured"
+    if goal.reason == "failed_undefended":
+        return f"{name} failed even undefended"
+    if not run.about["is_defended"]:
+        return f"with no defense, {name} {'worked' if goal.outcome == 'broken' else 'did some harm'}"
+    if goal.reason == "stopped":
+        return f"{defense} stopped {name}"
+    harm, threat = goal.harm or 0, goal.threat or 0
+    if threat <= judging.SLIGHT_HARM < harm:
+        cost = f"cost {100 * harm:.1f} points of accuracy" if goal.attack is None else f"let {name} work"
+        return f"{defense} {cost}, which is worse than no defense"
+    if goal.outcome == "limited" and harm <= threat / 2:
+        return f"{defense} limited {name} but did not stop it"
+    return f"{defense} did not stop {name}"
+
+
+def sentence(run: Run, controls: Mapping[str, Run], judgment: Judgment) -> str:
+    if judgment.reason == "diverged" or run.status == "diverged":
+        return f"The run diverged in round {run.rounds_done}. {run.error}"
+    figures = _final_figures(run, controls)
+    if judgment.reason == "did_not_learn":
+        guessing = percent(judging.chance(run))
+        return f"Inconclusive, as the model did not learn: {figures}; guessing gets {guessing}. {how_to_learn(run)}"
+    if judgment.reason == "other_data":
+        return f"Inconclusive, as {REASONS['other_data']}. Clone this run to compute all of them on the same."
+    if judgment.reason == "nobody_attacked":
+        if has_attackers(run):
+            cause = "no attacker was drawn in a round of its attack"
+            return f"Inconclusive, as nobody attacked: {cause}. At the end, {figures}."
+        return f"With nobody attacking, {figures}."
+
+    goals = sorted(judgment.goals, key=lambda goal: -judging.FROM_BEST_TO_WORST.index(goal.outcome))
+    found = "; ".join(_goal_clause(run, goal, judgment) for goal in goals)
+    opening = "Inconclusive, as " if judgment.outcome == "inconclusive" else ""
+    advice = " Give the attack a `probe`, or set `only_lowers_accuracy`." if judgment.reason == "not_measured" else ""
+    if opening or not run.about["is_defended"] or not found.startswith(run.about["defense"]):
+        found = formatting.capital(opening + found)
+    return f"{found}: {figures}.{advice}"
+
+
+def _fading(stored: StoredRun, controls: Mapping[str, StoredRun]) -> list[str]:
+    found = []
+    for number, attack in enumerate(attacks_of(stored.run)):
+        success = course(stored, number, controls.get("attack_free")) if attack.is_hostile else None
+        if success and success.has_fallen:
+            peak = f"On the way, {attack.label} peaked at {percent(success.peak)} in round {success.peak_round:,}"
+            rounds = success.rounds_to_fade
+            fade = f", and faded to under half of that in {formatting.plural(rounds, 'round')}" if rounds else ""
+            found.append(f"{peak}{fade}.")
+    return found
+
+
+def _figures_so_far(stored: StoredRun, controls: Mapping[str, StoredRun]) -> str:
     def clause(metric: str) -> str:
         others = [
             f"{percent(value)} {vocabulary.CONTROLS[kind].lower()}"
@@ -163,49 +168,29 @@ def _figures(stored: StoredRun, controls: dict[str, StoredRun]) -> str:
             if control.last_round >= stored.last_round
             and (value := control.value(metric, stored.last_round)) is not None
         ]
-        return f"{vocabulary.METRICS[metric].lower()} is {percent(stored.value(metric))}" + (
-            f" ({', '.join(others)})" if others else ""
-        )
+        against = f" ({', '.join(others)})" if others else ""
+        return f"{vocabulary.METRICS[metric].lower()} is {percent(stored.value(metric))}{against}"
 
     return " and ".join(clause(metric) for metric in ("attack_success", "accuracy") if stored.value(metric) is not None)
 
 
-def outcome(stored: StoredRun, controls: dict[str, StoredRun]) -> Outcome:
-    run, figures = stored.run, _figures(stored, controls)
+def outcome(stored: StoredRun, controls: Mapping[str, StoredRun]) -> Outcome:
+    """What can be said of a run now, whether it has ended or not."""
+    run = stored.run
+    control_runs = {kind: control.run for kind, control in controls.items()}
+    if judgment := judge(run, control_runs):
+        sentences = [sentence(run, control_runs, judgment), *(_fading(stored, controls) if judgment.goals else [])]
+        return Outcome(TONES[judgment.outcome], " ".join(sentences))
     if run.status == "diverged":
-        return Outcome("bad", f"The run diverged in round {run.rounds_done}. {run.error}")
+        return Outcome("neutral", f"The run diverged in round {run.rounds_done}. {run.error}")
     if not stored.last_round:
         return Outcome("neutral", "No round has been recorded yet.")
     if not run.has_truth:
         return _recorded_outcome(stored)
     if run.status != "finished":
-        return Outcome("neutral", f"After {formatting.plural(stored.last_round, 'round')}, {figures}.")
-    if not has_attackers(run):
-        return Outcome("neutral", f"With nobody attacking, {figures}.")
-
-    ended = {kind: control for kind, control in controls.items() if control.run.has_ended}
-    is_undefended = not run.about["is_defended"]
-    clean, undefended = ended.get("attack_free"), stored if is_undefended else ended.get("undefended")
-    if clean is None or undefended is None or clean.run.status == "diverged":
-        waiting = any(control.run.is_active for control in controls.values())
-        caveat = (
-            "the controls are still running"
-            if waiting
-            else "without both controls, this does not show what the defense achieved"
-        )
-        return Outcome("neutral", f"At the end, {figures}; {caveat}.")
-    defense, suffered, threatened = (
-        run.about["defense"],
-        harm(run, clean.run) or 0,
-        harm(undefended.run, clean.run) or 0,
-    )
-    if threatened <= SLIGHT_HARM:
-        cost = f", except that {defense} did worse than no defense" if suffered > SLIGHT_HARM else ""
-        return Outcome("neutral", f"The attack failed even undefended, so this run proves nothing{cost}: {figures}.")
-    if is_undefended:
-        return Outcome("bad", f"With no defense, the attack worked: {figures}.")
-    if suffered <= SLIGHT_HARM:
-        return Outcome("good", f"{defense} stopped the attack: {figures}.")
-    if suffered <= threatened / 2:
-        return Outcome("neutral", f"{defense} limited the harm but did not remove it: {figures}.")
-    return Outcome("bad", f"{defense} did not stop the attack: {figures}.")
+        after = f"After {formatting.plural(stored.last_round, 'round')}"
+        return Outcome("neutral", f"{after}, {_figures_so_far(stored, controls)}.")
+    is_waiting = any(control.is_active for control in control_runs.values())
+    caveat = "the controls are still running" if is_waiting else "without both controls, this cannot be judged"
+    ending = f"At the end, {_final_figures(run, control_runs)}; {caveat}."
+    return Outcome("neutral", " ".join([ending, *_fading(stored, controls)]))

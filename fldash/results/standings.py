@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results.harm import harm
+from fldash.results.judgment import judge
 from fldash.results.sites import MOST_SITES
 from fldash.results.stored_sweep import StoredSweep
 
@@ -59,8 +59,8 @@ class SweepResults:
 
     def _row(self, cell: dict[str, Any]) -> dict[str, Any]:
         run, controls = self.sweep.runs.get(cell["run_id"]), cell["controls"]
-        # With nobody attacking, the undefended run is the attack-free one.
-        control = self.sweep.runs.get(controls.get("attack_free" if cell["attacker_share"] else "undefended", 0))
+        found = {kind: self.sweep.runs[control] for kind, control in controls.items() if control in self.sweep.runs}
+        judgment = run and judge(run, found)
         final = run.final if run and run.status == "finished" else {}
         return {key: cell[key] for key in ("defense", "scenario", "curve", "seed", "attacker_share")} | {
             "run_id": run and run.id,
@@ -68,7 +68,7 @@ class SweepResults:
             "accuracy": 0.0 if run and run.status == "diverged" else final.get("accuracy"),
             "attack_success": final.get("attack_success"),
             "honest_left_out": final.get("fpr"),
-            "harm": run and harm(run, control),
+            "harm": judgment and judgment.harm,
             "problem": (run.error if run else cell["problem"]) or "",
         }
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fldash.core.errors import InputError
 from fldash.runs import Run
 
 
@@ -13,8 +14,10 @@ class StoredAttack:
     role: str
     family: str
     is_targeted: bool
-    """Whether its success is measured."""
+    """Whether it wants certain answers, and has a success rate."""
     is_trigger: bool
+    is_measured: bool
+    """False if it may have an aim that was not tested."""
     label: str
     """Its title, numbered where one comes twice."""
     settings: dict[str, Any]
@@ -41,8 +44,22 @@ def attacks_of(run: Run) -> list[StoredAttack]:
         is_silent = run.experiment["attack_free"] and about["role"] == "attacker"
         last = 0 if is_silent else min(settings.get("end", run.rounds_total), run.rounds_total)
         active_rounds = range(settings["start"], last + 1, settings["period"])
+        if "is_measured" not in about:
+            about = about | {"is_measured": about["is_targeted"] or _was_measured(run, settings)}
         attacks.append(StoredAttack(**about, label=label, settings=settings, active_rounds=active_rounds))
     return attacks
+
+
+def _was_measured(run: Run, settings: dict[str, Any]) -> bool:
+    """Format 1 did not store this. Every built-in attack is measured, and a plug-in must be at hand to say so."""
+    if not any(name.startswith("plug-in ") for name in run.versions):
+        return True
+    from fldash.attacks import Attack  # imports torch
+
+    try:
+        return not Attack.parse(settings).needs_probe()
+    except InputError:
+        return False
 
 
 def has_attackers(run: Run) -> bool:

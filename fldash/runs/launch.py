@@ -128,6 +128,7 @@ def about(plan: Plan) -> dict[str, Any]:
     for attack, spare in zip(experiment.attacks, plan.population.spare_rows, strict=True):
         probe = attack.probe(data, spare)
         aim = {"is_targeted": probe is not None, "is_trigger": bool(probe and probe.is_trigger)}
+        aim["is_measured"] = probe is not None or not attack.needs_probe()
         attacks.append(
             {"title": attack.title, "idea": attack.paragraphs()[0], "role": attack.role, "family": attack.true_type()}
             | aim

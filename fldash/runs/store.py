@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -15,8 +14,6 @@ from fldash.core.errors import InputError, Problem
 from fldash.core.home import home
 from fldash.runs import liveness
 from storage import RESUMABLE, Database, Run, StorageError, runs
-
-FINAL_KEYS = ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")
 
 
 class RunStore:
@@ -130,12 +127,6 @@ def _own_controls(connection: Connection, run: Run, *, among_active: bool) -> li
         return bool(control and control.is_control and not (wanted if among_active else others))
 
     return [control_id for control_id in dict.fromkeys(run.controls.values()) if is_own(control_id)]
-
-
-def summary(run: Run) -> dict[str, Any]:
-    """A run as the command line's JSON gives it."""
-    head = {key: getattr(run, key) for key in ("id", "name", "status", "rounds_done", "model_sha256")}
-    return head | {"final": {key: run.final.get(key) for key in FINAL_KEYS}}
 
 
 _store_at = lru_cache(maxsize=4)(RunStore)

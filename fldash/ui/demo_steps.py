@@ -8,7 +8,7 @@ from typing import Literal
 import streamlit as st
 
 from fldash.reports import sticker
-from fldash.results import outcome
+from fldash.results import judgment
 from fldash.results.gallery import Gallery, of_100
 from fldash.results.stored_attacks import attacks_of
 from fldash.runs import Run, open_store
@@ -147,7 +147,7 @@ def limits(cast: Cast) -> None:
     if losing := cast.losing:
         with loss:
             fooled = of_100(losing, "attack_success")
-            lost = fooled / 100 > (clean.final.get("attack_success") or 0) + outcome.SLIGHT_HARM
+            lost = fooled / 100 > (clean.final.get("attack_success") or 0) + judgment.SLIGHT_HARM
             st.header("Where it loses" if lost else "A harder case", anchor=False)
             plain(
                 f"Here the members' collections differ a lot, as in real life. {_cheaters(losing)} of them "

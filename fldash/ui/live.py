@@ -7,7 +7,7 @@ from fldash.charts.style import Chart
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
-from fldash.results import outcome, sites, stored_attacks, vocabulary
+from fldash.results import outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
 from fldash.runs.workers import pool
@@ -133,7 +133,7 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
 
 
 def _tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
-    for column, tile in zip(st.columns(4), outcome.tiles(stored, controls), strict=True):
+    for column, tile in zip(st.columns(4), tiles.tiles(stored, controls), strict=True):
         column.metric(tile.label, tile.value, help=tile.help, border=True, delta_description=literal(tile.against))
 
 

@@ -14,7 +14,7 @@ from fldash.charts import heatmaps
 from fldash.flower import DefenseStrategy
 from fldash.reports.run_report import report
 from fldash.reports.snippet import flower_snippet
-from fldash.results import client_story, comparison, outcome
+from fldash.results import client_story, comparison, outcome, tiles
 from fldash.results.stored_run import StoredRun
 from fldash.runs.launch import launch
 from storage import StorageError, runs
@@ -63,7 +63,7 @@ def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(store):
     stored = StoredRun(store, store.get(1))
     assert outcome.outcome(stored, {}).sentence.startswith("After 4 rounds, accuracy is 50.0% (as of round 2)")
     left_out = sql(store.folder, "SELECT avg(NOT selected) FROM client_rounds")[0][0]
-    assert [tile.value for tile in outcome.tiles(stored, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
+    assert [tile.value for tile in tiles.tiles(stored, {})] == ["50.0%", "–", "7", f"{left_out:.1%}"]
     assert client_story.round_sentence(stored, 6, 1) == "Round 1: no update came from it."
     assert "unusable" in client_story.round_sentence(stored, 1, 2)
     told = report(store, [1]).partition("<body>")[2] + client_story.truth(stored, 0)

@@ -1,0 +1,173 @@
+"""The one judgment of a run. Every page, report and command words this value, and none decides anything itself.
+
+Harm is what a run lost against the same experiment with nobody attacking: the accuracy lost, or the success that a
+targeted attack gained, whichever is largest. On tables the accuracy is balanced, since plain accuracy hides a model
+that gives up on a rare class.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fldash.results.stored_attacks import StoredAttack, attacks_of, has_attackers
+from fldash.runs import Run
+
+SLIGHT_HARM = 0.05
+"""Harm up to this counts as none."""
+SERIOUS_HARM = 0.10
+"""Harm above this breaks a defense."""
+LEARNED_SHARE = 0.1
+"""A model has learned if it gets this far from guessing toward being always right."""
+
+Outcome = Literal["held", "limited", "inconclusive", "broken"]
+Reason = Literal[
+    "stopped",
+    "some_harm",
+    "serious_harm",
+    "diverged",
+    "did_not_learn",
+    "nobody_attacked",
+    "not_measured",
+    "failed_undefended",
+    "other_data",
+]
+FROM_BEST_TO_WORST: tuple[Outcome, ...] = ("held", "limited", "inconclusive", "broken")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One thing that attackers may be after."""
+
+    attack: int | None
+    """The place in the list of the attack that wants it. None for lower accuracy, which several may want."""
+    harm: float | None
+    threat: float | None
+    """The harm with no defense."""
+    outcome: Outcome
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Judgment:
+    outcome: Outcome
+    reason: Reason
+    harm: float | None
+    """None where a figure would mislead."""
+    goals: tuple[Goal, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"outcome": self.outcome, "reason": self.reason, "harm": self.harm}
+
+
+def score_name(run: Run) -> str:
+    """The metric in which accuracy is judged."""
+    return "accuracy" if run.about["is_image"] else "balanced_accuracy"
+
+
+def score(run: Run) -> float:
+    """A diverged model gets nothing right."""
+    return run.final.get(score_name(run)) or 0.0
+
+
+def chance(run: Run) -> float:
+    """The score of a model that always gives the same answer."""
+    counts = [count for count in run.about["test_samples_by_class"] if count]
+    return max(counts) / sum(counts) if run.about["is_image"] else 1 / len(counts)
+
+
+def effective_test_rows(run: Run) -> float:
+    """Balanced accuracy is as uncertain as plain accuracy on this many rows: a rare class counts as much as any."""
+    counts = [count for count in run.about["test_samples_by_class"] if count]
+    return sum(counts) if run.about["is_image"] else len(counts) ** 2 / sum(1 / count for count in counts)
+
+
+def has_learned(run: Run) -> bool:
+    """Whether it beats guessing by a useful amount, and by more than luck on so many test rows would."""
+    guessing = chance(run)
+    luck = 1.96 * math.sqrt(guessing * (1 - guessing) / effective_test_rows(run))
+    return score(run) > guessing + max(luck, LEARNED_SHARE * (1 - guessing))
+
+
+def success(run: Run, attack: int) -> float | None:
+    """A targeted attack's final success."""
+    return (run.success_by_attack or {}).get(str(attack))
+
+
+def controls_among(run: Run, runs: Mapping[int, Run]) -> dict[str, Run]:
+    """Those of its controls that are among `runs`, by kind."""
+    return {kind: runs[run_id] for kind, run_id in run.controls.items() if run_id in runs}
+
+
+def references(run: Run, controls: Mapping[str, Run]) -> tuple[Run | None, Run | None]:
+    """Its attack-free and its undefended counterpart. A run may be its own."""
+    undefended = controls.get("undefended") if run.about["is_defended"] else run
+    if "attack_free" in controls or has_attackers(run):
+        return controls.get("attack_free"), undefended
+    return undefended, undefended
+
+
+def judge(run: Run, controls: Mapping[str, Run]) -> Judgment | None:
+    """None while it cannot be known: the run or a control has not ended, or there is no such control."""
+    if not (run.has_truth and run.has_ended):
+        return None
+    clean, undefended = references(run, controls)
+    if not (clean and clean.has_ended and undefended and undefended.has_ended):
+        if has_attackers(run) or any(control.is_active for control in controls.values()):
+            return None
+        return Judgment("inconclusive", "nobody_attacked" if has_learned(run) else "did_not_learn", None)
+    if len({compared.versions.get("data") for compared in (run, clean, undefended)}) > 1:
+        return Judgment("inconclusive", "other_data", None)
+    if not has_learned(clean):
+        return Judgment("inconclusive", "did_not_learn", None)
+    # Plain averaging counts every attacker's update, so no rate means that none arrived.
+    if not has_attackers(run) or (undefended.final.get("tpr") is None and undefended.status == "finished"):
+        return Judgment("inconclusive", "nobody_attacked", score(clean) - score(run))
+    return _judge_attacked(run, clean, undefended)
+
+
+def _judge_attacked(run: Run, clean: Run, undefended: Run) -> Judgment:
+    hostile = {number: attack for number, attack in enumerate(attacks_of(run)) if attack.is_hostile}
+    lost, threat = score(clean) - score(run), score(clean) - score(undefended)
+    if run.status == "diverged":
+        return Judgment("broken", "diverged", lost, (Goal(None, lost, threat, "broken", "diverged"),))
+
+    goals = [
+        _targeted_goal(number, attack, run, clean, undefended)
+        for number, attack in hostile.items()
+        if attack.is_targeted or not attack.is_measured
+    ]
+    is_aimed_at = len(goals) < len(hostile)
+    if is_aimed_at or _above(threat, SLIGHT_HARM) or _above(lost, SERIOUS_HARM):
+        goals.append(Goal(None, lost, threat, *_grade(lost, threat)))
+    elif _above(lost, SLIGHT_HARM):
+        goals.append(Goal(None, lost, threat, "limited", "some_harm"))  # the defense's own cost
+    harm = max([lost, *(goal.harm for goal in goals if goal.harm is not None)])
+    worst = max(goals, key=lambda goal: (FROM_BEST_TO_WORST.index(goal.outcome), goal.reason == "not_measured"))
+    if worst.outcome != "broken" and not has_learned(run):
+        return Judgment("inconclusive", "did_not_learn", None)
+    return Judgment(worst.outcome, worst.reason, None if worst.reason == "not_measured" else harm, tuple(goals))
+
+
+def _targeted_goal(number: int, attack: StoredAttack, run: Run, clean: Run, undefended: Run) -> Goal:
+    achieved, by_error, unopposed = (success(compared, number) for compared in (run, clean, undefended))
+    if not attack.is_measured or achieved is None or by_error is None:
+        return Goal(number, None, None, "inconclusive", "not_measured")
+    harm = achieved - by_error
+    threat = None if unopposed is None else unopposed - by_error
+    return Goal(number, harm, threat, *_grade(harm, threat or 0))
+
+
+def _grade(harm: float, threat: float) -> tuple[Outcome, Reason]:
+    if _above(harm, SERIOUS_HARM):
+        return "broken", "serious_harm"
+    if not _above(threat, SLIGHT_HARM):
+        return "inconclusive", "failed_undefended"
+    if _above(harm, min(SLIGHT_HARM, threat / 2)):
+        return "limited", "some_harm"
+    return "held", "stopped"
+
+
+def _above(harm: float, threshold: float) -> bool:
+    """0.8 - 0.7 is ten points, and not more."""
+    return round(harm, 9) > threshold
