@@ -111,6 +111,10 @@ class AssumesAttackers(Defense):
         description="Left out: a quarter of a round's clients, or as many as the rule allows.",
     )
 
+    def uses_f(self) -> bool:
+        """Whether f changes its result. If not, f only checks that a round has enough clients."""
+        return True
+
     def rows_for(self, f: int) -> int:
         """The fewest rows with which it withstands `f` attackers."""
         return 2 * f + 1

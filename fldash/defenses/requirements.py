@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fldash.core.errors import Problem
-from fldash.defenses.base import Defense, recipe
+from fldash.defenses.base import AssumesAttackers, Defense, recipe, steps_of
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,54 @@ def round_problems(defense: Defense, clients: int, holder: str = "this experimen
 
 def round_warnings(defense: Defense, clients: int) -> list[str]:
     return [warning for step, rows in _steps_with_rows(defense, clients) for warning in step.warnings(rows)]
+
+
+def planned_attackers(defense: Defense, clients: int) -> int | None:
+    """The f that it works with in a round of so many clients; of several steps, the lowest. None if it uses none."""
+    planned = [
+        step.planned_f(rows, clients)
+        for step, rows in _steps_with_rows(defense, clients)
+        if isinstance(step, AssumesAttackers) and step.uses_f()
+    ]
+    return min(planned, default=None)
+
+
+def told(defense: Defense, attackers: int, clients: int) -> Defense:
+    """A copy in which each step that uses f, and was given none, has `attackers`, or the most that it allows.
+
+    A plug-in's recipe that has no f to hand on comes back as a stack of its steps.
+    """
+    if round_problems(_told(defense, 0, clients), clients):
+        return defense
+    # Not every limit is a count of rows: a step may have too many subsets to try, or leave the next too few rows.
+    copies = (_told(defense, f, clients) for f in range(attackers, -1, -1))
+    return next(copy for copy in copies if not round_problems(copy, clients))
+
+
+def _told(defense: Defense, attackers: int, rows: int) -> Defense:
+    steps = steps_of(defense)
+    as_they_run = sorted(enumerate(steps), key=lambda numbered: numbered[1].phase)
+    for index, step in as_they_run:
+        if isinstance(step, AssumesAttackers) and step.uses_f() and step.f is None:
+            steps[index] = step.model_copy(update={"f": step.largest_f(rows, attackers)})
+        rows = steps[index].rows_left(rows)
+    return _with_steps(defense, iter(steps))
+
+
+def _with_steps(defense: Defense, steps: Iterator[Defense]) -> Defense:
+    """The defense with the next of `steps` in the places of its own."""
+    stages = getattr(defense, "stages", None)
+    if stages is None:
+        return next(steps)
+    if not callable(stages):
+        return defense.model_copy(update={"stages": [_with_steps(stage, steps) for stage in stages]})
+    pairs = [(own, next(steps)) for own in steps_of(defense)]
+    changed = [new for own, new in pairs if new != own and isinstance(new, AssumesAttackers)]
+    if not changed:
+        return defense
+    if isinstance(defense, AssumesAttackers) and defense.f is None:
+        return defense.model_copy(update={"f": min(step.f or 0 for step in changed)})
+    return Defense.parse({"name": "stack", "stages": [new for _, new in pairs]})
 
 
 def _steps_with_rows(defense: Defense, rows: int) -> Iterator[tuple[Defense, int]]:

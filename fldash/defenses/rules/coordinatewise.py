@@ -24,6 +24,9 @@ class Median(AssumesAttackers):
     phase = Phase.COMBINE
     is_fallback = True
 
+    def uses_f(self) -> bool:
+        return False
+
     def apply(self, round: Round) -> None:
         updates = round.updates
         median, shares = order.trimmed_mean(updates.matrix, (len(updates) - 1) // 2)
@@ -51,6 +54,9 @@ class TrimmedMean(AssumesAttackers):
         if self.f is not None and self.beta is not None:
             raise InputError(Problem("beta", "Give f or beta, not both."))
         return self
+
+    def uses_f(self) -> bool:
+        return self.beta is None
 
     def _trim_by_share(self, rows: int) -> int | None:
         return None if self.beta is None else min(math.floor(self.beta * rows + 1e-9), (rows - 1) // 2)
@@ -83,6 +89,9 @@ class Huber(AssumesAttackers):
     )
     tol: float = Field(1e-8, ge=0, title="Tolerance", description="Stop once no number moves by more than this.")
     max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
+
+    def uses_f(self) -> bool:
+        return False
 
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.core import limits
-from fldash.defenses.base import Defense, Phase, recipe, run_step
+from fldash.defenses.base import AssumesAttackers, Defense, Phase, recipe, run_step
 from fldash.defenses.round import Round
 from fldash.kernels.geometry import ratio, row_norms, tensor_like, to_numpy
 
@@ -46,7 +46,7 @@ def outliers(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (scaled > border) & (gap_unsplit < gap_split - standard_error)
 
 
-class FlDetector(Defense):
+class FlDetector(AssumesAttackers):
     """Foretell each client's update from its last one, and ban the clients whose updates keep defying the forecast.
 
     The paper then trains again from the start; we go on without the banned clients. Until then the base rule defends.
@@ -64,6 +64,9 @@ class FlDetector(Defense):
     base: Literal["median", "trimmed_mean", "geometric_median", "mean"] = Field(
         "median", title="Base rule", description="Combines the updates of those not banned."
     )
+
+    def uses_f(self) -> bool:
+        return self.base == "trimmed_mean"
 
     def vectors_per_client(self) -> int:
         return 2
@@ -95,7 +98,8 @@ class FlDetector(Defense):
         round.score("forecast_miss", scores, float(np.nan_to_num(scores[~banned]).max(initial=0)))
         round.leave_out(banned, "defied_forecast")
         round.count("chosen")
-        for step in recipe(Defense.parse(self.base)):
+        base = {"name": self.base, "f": self.f} if self.uses_f() else self.base
+        for step in recipe(Defense.parse(base)):
             run_step(step, round)
         round.evidence.judges_clients = round.number >= self.start_round
         if "params" in memory:

@@ -30,6 +30,9 @@ class GeometricMedian(AssumesAttackers):
     tol: float = Field(1e-5, ge=0, title="Tolerance", description="Stop once a step is no longer than this.")
     max_iter: int = Field(100, ge=1, le=limits.ITERATIONS, title="Most iterations", description="Stop after so many.")
 
+    def uses_f(self) -> bool:
+        return False
+
     def weights(self, updates: Updates) -> np.ndarray:
         """The median as a weighted mean of the rows. No iteration touches the full matrix."""
         points = updates.coordinates
@@ -64,6 +67,9 @@ class MedianOfMeans(GeometricMedian):
     mixes = True
 
     groups: int | None = Field(None, ge=1, le=limits.CLIENTS, title="Groups", description="Left out: 2f + 1.")
+
+    def uses_f(self) -> bool:
+        return self.groups is None
 
     def rows_needed(self) -> int:
         return self.groups or super().rows_needed()

@@ -46,6 +46,9 @@ class SignSgd(AssumesAttackers):
         0.001, gt=0, le=1e6, title="Step", description="When clients send gradients, use 1 and a small learning rate."
     )
 
+    def uses_f(self) -> bool:
+        return False
+
     def apply(self, round: Round) -> None:
         round.aggregate = self.step * _vote(round).sign()
 
@@ -77,6 +80,9 @@ class RobustLearningRate(AssumesAttackers):
     needs_single_updates = False
 
     theta: int | None = votes_needed("The lead in votes. Left out: f + 1.")
+
+    def uses_f(self) -> bool:
+        return self.theta is None
 
     def rows_needed(self) -> int:
         return self.theta or super().rows_needed()
