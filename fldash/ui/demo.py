@@ -7,11 +7,10 @@ from fldash.engine.experiment import Experiment
 from fldash.results import stored_attacks
 from fldash.runs import Run, open_store
 from fldash.runs.identity import essential_settings
-from fldash.runs.workers import pool
 from fldash.ui import actions, demo_steps
 from fldash.ui.demo_steps import Cast
 from fldash.ui.kept_runs import linked_run, run_number
-from fldash.ui.shell import errors_shown, plain
+from fldash.ui.shell import errors_shown, keep_runs_going, plain
 
 WINS, LOSES = "backdoor_flame", "flame_loses"
 
@@ -43,7 +42,7 @@ def _presentable(run: Run) -> bool:
 
 def show() -> None:
     store = open_store()
-    pool.ensure_workers(store, standby=True)
+    keep_runs_going(standby=True)
     is_own = "run" in st.query_params
     run = linked_run() if is_own else _stored(WINS)
     if is_own and not (run and _presentable(run)):
@@ -106,6 +105,6 @@ def _training(run_ids: list[int]) -> None:
         runs = [run for run_id in run_ids if (run := open_store().find(run_id))]
         if not any(run.is_active for run in runs):
             st.rerun()
-        pool.ensure_workers(open_store())
+        keep_runs_going()
         plain("The teaching is still under way. This page goes on by itself when it is done.", "lead")
         st.progress(sum(run.rounds_done for run in runs) / sum(run.rounds_total for run in runs))

@@ -10,10 +10,9 @@ from fldash.core.access import is_read_only
 from fldash.presets import FEATURED, preset_values
 from fldash.results import stored_attacks
 from fldash.runs import Run, open_store
-from fldash.runs.workers import pool
 from fldash.ui import actions
 from fldash.ui.chart import preload
-from fldash.ui.shell import STATUS_BADGES, errors_shown, plain
+from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, plain
 
 PAGE_SIZE = 10
 COLUMNS = (6, 2.2, 1.2, 1.4, 2.2)
@@ -22,7 +21,7 @@ MENU = ("stop", "resume", "clone", "compare", "rename", "delete")
 
 def show() -> None:
     store = open_store()
-    pool.ensure_workers(store, standby=True)
+    keep_runs_going(standby=True)
     st.title("See what a defense does against poisoned learning", anchor=False)
     st.write(
         "In federated learning many **clients** train one model without sharing their data, so a few can poison it "
@@ -65,7 +64,7 @@ def _runs(was_active: bool) -> None:
     with errors_shown():
         store = open_store()
         stored = store.every()[::-1]
-        pool.ensure_workers(store)
+        keep_runs_going()
         if any(run.is_active for run in stored) != was_active:
             st.rerun()
         with st.container(horizontal=True, vertical_alignment="center"):

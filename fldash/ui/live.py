@@ -10,11 +10,10 @@ from fldash.core.toml_files import write_toml
 from fldash.results import outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
-from fldash.runs.workers import pool
 from fldash.ui import actions, inspector, sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.kept_runs import linked_run, stored_run_of
-from fldash.ui.shell import STATUS_BADGES, errors_shown, literal, plain, table
+from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
 
 REFRESH_SECONDS = 1
 WHAT_NEXT = {
@@ -63,7 +62,7 @@ def _body(run_id: int, polling: bool) -> None:
         if run is None or _is_changing(run, control_runs) != polling:
             st.rerun()
         if polling:
-            pool.ensure_workers(store)
+            keep_runs_going()
         stored = stored_run_of(run)
         controls = {kind: stored_run_of(control) for kind, control in control_runs.items()}
         _header(stored, control_runs)

@@ -12,9 +12,9 @@ from streamlit import config
 
 from fldash.charts.style import plotly_js_path
 from fldash.core.errors import InputError
-from fldash.runs import StorageError, open_store
-from fldash.runs.workers import pool
+from fldash.runs import StorageError
 from fldash.ui import gate
+from fldash.ui.shell import keep_runs_going
 
 
 def plotly_url() -> str:
@@ -33,7 +33,7 @@ async def lifespan(_: object) -> AsyncIterator[None]:
         url = f"http://{host}:{config.get_option('server.port')}/{config.get_option('server.baseUrlPath').strip('/')}"
         print(f"\n  Open this address. Anyone who has it gets in.\n  {url}?token={quote(secret)}\n", flush=True)
     with suppress(InputError, StorageError):  # the pages say what is wrong
-        pool.ensure_workers(open_store(), standby=True)
+        keep_runs_going(standby=True)
     yield
 
 

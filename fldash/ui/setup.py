@@ -23,7 +23,6 @@ from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.models import Model
 from fldash.presets import FEATURED, preset_names, preset_values
-from fldash.runs import open_store
 from fldash.runs.launch import control_experiments
 from fldash.runs.workers import pool
 from fldash.training import Training
@@ -31,7 +30,7 @@ from fldash.ui import actions
 from fldash.ui.chart import chart
 from fldash.ui.data import describe_source
 from fldash.ui.forms import Form
-from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
+from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
@@ -42,7 +41,7 @@ def show() -> None:
         st.title("This dashboard is read-only", anchor=False)
         st.page_link("pages/home.py", label="See the runs that exist", icon=":material/home:")
         return
-    pool.ensure_workers(open_store(), standby=True)
+    keep_runs_going(standby=True)
     plugin_problems()
     if "draft" not in st.session_state:
         actions.set_draft(Experiment.preset(FEATURED[0], {"name": "My experiment", "notes": ""}).to_dict())

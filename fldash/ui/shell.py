@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
+from fldash.core.access import is_read_only
 from fldash.core.errors import InputError
 from fldash.reports.tables import table_html
-from fldash.runs import StorageError
+from fldash.results.stored_sweep import StoredSweep
+from fldash.runs import StorageError, open_store
+from fldash.runs.workers import pool
+from fldash.studies import sweep_control
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +29,20 @@ STATUS_BADGES = {
     "diverged": ":orange-badge[:material/warning: Diverged]",
     "failed": ":red-badge[:material/error: Failed]",
 }
+
+
+def keep_runs_going(sweep: StoredSweep | None = None, *, standby: bool = False) -> bool:
+    """All that a page may set in motion by being looked at. For a read-only visitor that is nothing.
+
+    It starts workers for the queue and, with `standby`, ahead of it. Of a `sweep` that is under way, it queues the
+    runs whose process died again, and returns whether there were any.
+    """
+    if is_read_only():
+        return False
+    store = open_store()
+    has_requeued = sweep is not None and sweep_control.resume(store, sweep, only_lost=True)
+    pool.ensure_workers(store, standby=standby)
+    return has_requeued
 
 
 def literal(text: object) -> str:
