@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from storage.schema import client_rounds, clients, rounds, sweep_cells, sweeps
+from storage.schema import client_rounds, clients, sweep_cells, sweeps
 
 
 def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) -> int:
@@ -40,6 +40,12 @@ def names(connection: Connection) -> dict[int, str]:
     }
 
 
+def with_definition(connection: Connection, definition: dict[str, Any]) -> list[int]:
+    """Newest first."""
+    query = select(sweeps.c.id).where(sweeps.c.definition == definition).order_by(sweeps.c.id.desc())
+    return list(connection.scalars(query))
+
+
 def get(connection: Connection, sweep_id: int) -> dict[str, Any] | None:
     row = connection.execute(select(sweeps).where(sweeps.c.id == min(sweep_id, 2**63 - 1))).mappings().first()
     return dict(row) if row else None
@@ -58,10 +64,9 @@ def remove(connection: Connection, sweep_id: int) -> None:
 
 
 def honest_left_out(connection: Connection, run_ids: Collection[int]) -> dict[str, float]:
-    """By client name: the share of its honest updates that were left out, in the rounds that judged clients."""
+    """By client name: the share of its honest updates that were left out, over all rounds."""
     own = client_rounds.c
     query = select(clients.c.name, func.count().filter(~own.selected) / func.count()).select_from(client_rounds)
     query = query.join(clients, (clients.c.run_id == own.run_id) & (clients.c.client == own.client))
-    query = query.join(rounds, (rounds.c.run_id == own.run_id) & (rounds.c.round == own.round))
-    query = query.where(own.run_id.in_(run_ids), ~own.attacking, rounds.c.fpr.is_not(None))
+    query = query.where(own.run_id.in_(run_ids), ~own.attacking)
     return {name: float(share) for name, share in connection.execute(query.group_by(clients.c.name))}

@@ -105,7 +105,7 @@ def workers_of(home):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if {"fldash.runs.workers.worker", "fldash.runs.workers.cluster"} & set(
+            if {"fldash.runs.workers.worker", "fldash.runs.workers.cluster", "fldash.studies.steward"} & set(
                 process.cmdline()
             ) and process.environ().get("FLDASH_HOME") == str(home):
                 found.append(process)

@@ -10,8 +10,8 @@ from fldash.results.standings import MEASURES, SweepResults
 
 HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
 RANKING = (
-    f"{HARM}. On tables, accuracy is balanced: each class counts the same. ± is the deviation over seeds, but in the "
-    "last column a 95% interval of the paired difference."
+    f"{HARM}. On tables, accuracy is balanced: each class counts the same. ± is the deviation over seeds, and in the "
+    "comparison with the first, the brackets hold a 95% interval of the paired difference."
 )
 LEFT_OUT = (
     "The share of rounds in which a site was honest and its update got no weight. A site that is mostly left out gives "
@@ -28,18 +28,17 @@ def _wrapped(label: str, width: int) -> str:
     return "<br>".join(map(text, textwrap.wrap(label, width)))
 
 
+def _cell_text(mean: float, full_text: str, note: str, has_room: bool) -> str:
+    if has_room or pd.isna(mean):
+        return "<br>".join(map(text, full_text.split("; ")))
+    return f"{mean:.1%}*" if note else f"{mean:.1%}"
+
+
 def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) -> Chart:
     means, texts = standings.means(measure), standings.texts(measure)
-    roomy = len(means.columns) <= 7
-    shown = [
-        [
-            text(note.replace("; ", "\n") if roomy or pd.isna(mean) else f"{mean:.1%}" + "*" * (";" in note)).replace(
-                "\n", "<br>"
-            )
-            for mean, note in zip(*row, strict=True)
-        ]
-        for row in zip(means.to_numpy(), texts.to_numpy(), strict=True)
-    ]
+    has_room = len(means.columns) <= 7
+    cells = zip(means.to_numpy(), texts.to_numpy(), standings.notes.to_numpy(), strict=True)
+    shown = [[_cell_text(*cell, has_room) for cell in zip(*row, strict=True)] for row in cells]
     trace = {
         "type": "heatmap",
         "z": means.fillna(0).to_numpy().tolist(),
@@ -72,7 +71,7 @@ def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) ->
         f"{subtitle}." + " Click a cell for its seeds." * clickable,
         [trace],
         layout,
-        60 + 36 * len(means),
+        60 + (48 if has_room else 36) * len(means),
     )
 
 

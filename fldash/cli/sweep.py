@@ -21,7 +21,7 @@ from fldash.presets import preset_names, preset_path
 from fldash.results import stored_sweep, vocabulary
 from fldash.runs import RunStore, open_store
 from fldash.runs.workers import pool
-from fldash.studies import sweep_control
+from fldash.studies import steward, sweep_control
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,7 @@ def run_sweep(
     background: bool = False,
 ) -> None:
     from fldash.runs.workers import cluster
-    from fldash.studies import sweep_launch
+    from fldash.studies import cells, sweep_launch
     from fldash.studies.sweep import Sweep
 
     store, grid = open_store(), Sweep.parse(values)
@@ -81,35 +81,36 @@ def run_sweep(
     for source in {cell.experiment.data.name: cell.experiment.data for cell in grid.cells if cell.experiment}.values():
         download(source)
     prepared = sweep_launch.prepare(grid)
-    missing = prepared.missing(store)
-    seconds = sweep_launch.core_seconds(missing) / max(1, min(cores, len(missing)))
-    errors.print(vocabulary.sweep_cost(len(prepared.experiments), len(missing), seconds))
+    missing = prepared.batch.missing(store)
+    seconds = cells.core_seconds(missing) / max(1, min(cores, len(missing)))
+    count = len(prepared.batch.experiments)
+    errors.print(vocabulary.sweep_cost(count, len(missing), seconds), prepared.what_follows())
     if estimate:
         if as_json:
-            print_json({"runs": len(prepared.experiments), "to_compute": len(missing), "seconds": seconds})
+            print_json({"runs": count, "to_compute": len(missing), "seconds": seconds})
         return
     sweep_id = sweep_launch.launch_sweep(store, prepared, scheduler)
     pool.ensure_workers(store)
-    stopped = not background and _wait(store, sweep_id)
+    stopped = not background and wait_for(store, sweep_id)
     stored = stored_sweep.load(store, sweep_id)
+    steward.ensure_steward(store, stored)
     _show(stored, as_json, out, force)
     if stopped:
         errors.print("Stopped. The same command goes on from here.")
     raise typer.Exit(130 if stopped else 1 if stored.counts["failed"] else 0)
 
 
-def _wait(store: RunStore, sweep_id: int) -> bool:
+def wait_for(store: RunStore, sweep_id: int) -> bool:
     """Returns whether the user stopped it."""
     with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
         task = bar.add_task("Runs")
         while True:
-            stored = stored_sweep.load(store, sweep_id)
+            stored = steward.tend(store, sweep_id)
             if stopping.is_set():
                 sweep_control.stop(store, stored)
                 return True
-            if not sweep_control.resume(store, stored, only_lost=True) and not stored.is_active:
+            if not stored.is_active:
                 return False
-            pool.ensure_workers(store)
             bar.update(task, total=len(stored.runs), completed=len(stored.runs) - stored.count("queued", "running"))
             time.sleep(0.3 + len(stored.runs) / 200)
 
@@ -139,7 +140,7 @@ def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, 
         console.print(
             "Sweep {id}: {computed} computed, {reused} reused, {failed} failed".format(**stored.counts), style="bold"
         )
-        for name in [name for name in ("ranking", "honest_left_out", "problems") if name in tables]:
+        for name in [name for name in ("ranking", "honest_left_out", "settings", "problems") if name in tables]:
             print_table(tables[name], name.replace("_", " ").capitalize())
         console.print(*map(printable, standings.conclusion()), sep="\n")
         console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")

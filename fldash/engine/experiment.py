@@ -127,7 +127,7 @@ class Experiment(Settings):
 
     @classmethod
     def parse(cls, values: Any) -> Self:
-        if isinstance(values, Mapping) and "sweep" in values:
+        if isinstance(values, Mapping) and {"sweep", "tune", "contest"} & set(values):
             raise InputError(
                 Problem("sweep", "This file is a sweep. Run it with `fldash sweep`, or on the Arena page.")
             )

@@ -52,6 +52,7 @@ def latex(table: pd.DataFrame) -> str:
 def tables(standings: SweepResults) -> dict[str, pd.DataFrame]:
     found = {"ranking": standings.ranking()} | {measure: standings.table(measure) for measure in MEASURES}
     found |= {"honest_left_out": standings.honest_left_out(), "problems": standings.problems()}
+    found |= {"settings": standings.settings(), "conclusion": pd.DataFrame({"Conclusion": standings.conclusion()})}
     return {name: table for name, table in found.items() if not table.empty}
 
 
@@ -84,6 +85,11 @@ def _draw_heatmap(standings: SweepResults, figure: Any) -> None:
     axes.set_xticks([at + 0.5 for at in range(len(harm.columns))], harm.columns, rotation=35, ha="right")
     axes.set_yticks([at + 0.5 for at in range(len(harm))], harm.index)
     axes.invert_yaxis()
+    for row, notes in enumerate(standings.notes.to_numpy()):
+        for column, note in enumerate(notes):
+            axes.text(column + 0.97, row + 0.1, "*" if note else "", ha="right", va="top")
+    if standings.notes.to_numpy().any():
+        axes.set_xlabel("* has a note in the table of harm")
 
 
 def _draw_curves(standings: SweepResults, figure: Any) -> None:
@@ -106,6 +112,8 @@ def _figure(draw: Callable[[SweepResults, Any], None], standings: SweepResults, 
     with rc_context({"text.parse_math": False, "svg.hashsalt": "fldash", "pdf.fonttype": 42}):
         figure, buffer = Figure(layout="constrained"), io.BytesIO()
         draw(standings, figure)
+        if standings.obstacle:
+            figure.suptitle(standings.obstacle, wrap=True, fontsize="medium")
         figure.savefig(buffer, format=extension, metadata={"Date" if extension == "svg" else "CreationDate": None})
     return buffer.getvalue()
 

@@ -1,99 +1,72 @@
 """A sweep's results as tables."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results.judgment import judge
+from fldash.results import conclusion
+from fldash.results.judgment import FROM_BEST_TO_WORST, effective_test_rows
+from fldash.results.separation import Separation, separation
 from fldash.results.sites import MOST_SITES
 from fldash.results.stored_sweep import StoredSweep
+from fldash.results.sweep_rows import rows_of
 
-NUMBERS = ("attacker_share", "accuracy", "attack_success", "honest_left_out", "harm")
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
-SERIOUS_HARM = 0.1
-
-
-class Separation(NamedTuple):
-    """How far one defense is behind another, with a 95% interval."""
-
-    difference: float
-    margin: float
-    """Infinite with one seed."""
-
-    @property
-    def is_clear(self) -> bool:
-        return self.difference > self.margin
-
-    def __str__(self) -> str:
-        if math.isinf(self.margin):
-            return "One seed cannot separate them"
-        verdict = "worse" if self.is_clear else "the evidence cannot separate them"
-        return f"{formatting.points(self.difference)} ± {100 * self.margin:.1f}: {verdict}"
-
-
-def separation(differences: pd.Series, test_rows: float = math.inf) -> Separation:
-    """What paired seeds say of a difference, by Student's t.
-
-    All seeds share one test set, so it is widened by the chance in how many rows the two answer differently.
-    """
-    from scipy.stats import t
-
-    if len(differences) < 2:
-        return Separation(differences.mean(), math.inf)
-    of_seeds = t.ppf(0.975, len(differences) - 1) * differences.std() / math.sqrt(len(differences))
-    return Separation(differences.mean(), math.hypot(of_seeds, 1.96 * math.sqrt(abs(differences.mean()) / test_rows)))
+MARKS = {
+    "control_deleted": "control deleted",
+    "control_under_way": "under way",
+    "no_control": "no control",
+    "did_not_learn": "did not learn",
+    "not_measured": "not measured",
+    "failed_undefended": "failed undefended",
+    "nobody_attacked": "nobody attacked",
+    "other_data": "other data",
+}
+"""For a cell, by the reason why its run shows nothing."""
 
 
 class SweepResults:
     def __init__(self, sweep: StoredSweep) -> None:
         self.sweep = sweep
-        self.runs = pd.DataFrame(map(self._row, sweep.cells)).astype(
-            dict.fromkeys(NUMBERS, float) | {"run_id": "Int64"}
-        )
+        self.runs = rows_of(sweep)
         """One row for each cell and seed."""
         self.defenses, self.scenarios = (self.runs[key].unique().tolist() for key in ("defense", "scenario"))
-
-    def _row(self, cell: dict[str, Any]) -> dict[str, Any]:
-        run, controls = self.sweep.runs.get(cell["run_id"]), cell["controls"]
-        found = {kind: self.sweep.runs[control] for kind, control in controls.items() if control in self.sweep.runs}
-        judgment = run and judge(run, found)
-        final = run.final if run and run.status == "finished" else {}
-        return {key: cell[key] for key in ("defense", "scenario", "curve", "seed", "attacker_share")} | {
-            "run_id": run and run.id,
-            "status": run.status if run else "refused" if cell["problem"] else "deleted",
-            "accuracy": 0.0 if run and run.status == "diverged" else final.get("accuracy"),
-            "attack_success": final.get("attack_success"),
-            "honest_left_out": final.get("fpr"),
-            "harm": judgment and judgment.harm,
-            "problem": (run.error if run else cell["problem"]) or "",
-        }
 
     def means(self, measure: str) -> pd.DataFrame:
         """[scenarios, defenses]."""
         means = self.runs.groupby(["scenario", "defense"])[measure].mean().unstack()
         return means.reindex(index=self.scenarios, columns=self.defenses)
 
-    def texts(self, measure: str) -> pd.DataFrame:
-        """[scenarios, defenses]: mean and spread over seeds, and what became of those without a figure."""
+    @cached_property
+    def _cells(self) -> dict[tuple[str, str], list[Any]]:
         found: dict[tuple[str, str], list[Any]] = {}
         for row in self.runs.itertuples():
             found.setdefault((row.scenario, row.defense), []).append(row)
+        return found
+
+    def _by_cell(self, describe: Callable[[list[Any]], str]) -> pd.DataFrame:
+        cells = [[describe(self._cells[scenario, defense]) for defense in self.defenses] for scenario in self.scenarios]
+        return pd.DataFrame(cells, self.scenarios, self.defenses)
+
+    @cached_property
+    def notes(self) -> pd.DataFrame:
+        """[scenarios, defenses]: what became of the seeds that show nothing, and whether there is a warning."""
+        return self._by_cell(lambda rows: "; ".join(_notes(rows)))
+
+    def texts(self, measure: str) -> pd.DataFrame:
+        """[scenarios, defenses]: mean and spread over seeds, and the notes."""
 
         def text(rows: list[Any]) -> str:
             values = [value for row in rows if pd.notna(value := getattr(row, measure))]
-            others = [STATES.get(row.status, row.status) for row in rows if row.status != "finished"]
-            notes = [
-                state if others.count(state) == len(rows) else f"{others.count(state)} {state}"
-                for state in dict.fromkeys(others)
-            ]
-            return "; ".join([formatting.spread(values)] * bool(values) + notes) or formatting.MISSING
+            figure = [formatting.spread(values)] if values else []
+            return "; ".join([*figure, *_notes(rows)]) or formatting.MISSING
 
-        cells = [[text(found[scenario, defense]) for defense in self.defenses] for scenario in self.scenarios]
-        return pd.DataFrame(cells, self.scenarios, self.defenses)
+        return self._by_cell(text)
 
     def table(self, measure: str) -> pd.DataFrame:
         return self.texts(measure).rename_axis("Scenario").reset_index()
@@ -117,42 +90,63 @@ class SweepResults:
         return min((run.about["test_samples"] for run in self.sweep.runs.values()), default=1)
 
     @cached_property
-    def _effective_test_rows(self) -> float:
-        """Balanced accuracy is as uncertain as plain accuracy on this many rows: a rare class counts as much as any."""
-        counts = [
-            [count for count in run.about["test_samples_by_class"] if count]
-            for run in self.sweep.runs.values()
-            if run.final.get("balanced_accuracy") is not None
-        ]
-        return min((len(sizes) ** 2 / sum(1 / count for count in sizes) for sizes in counts), default=self.test_rows)
+    def obstacle(self) -> str | None:
+        """Why no ranking may be drawn, if so."""
+        return conclusion.obstacle(self.sweep, self.runs)
 
-    def _behind_first(self, defense: str) -> Separation:
-        differences = self._worst_by_seed[defense] - self._worst_by_seed[self.worst.index[0]]
-        return separation(differences.dropna(), self._effective_test_rows)
+    @cached_property
+    def _behind_first(self) -> dict[str, Separation]:
+        """For each of the others that has a result in every scenario."""
+        if self.worst.empty:
+            return {}
+        first, *others = self.worst.index
+        rows = min(map(effective_test_rows, self.sweep.runs.values()))
+        definition = self.sweep.definition
+        listed_seeds = len(definition["sweep"].get("seed", [0]))
+        most_seeds = max(listed_seeds, definition.get("contest", {}).get("most_seeds") or 0)
+        looks = 1 + math.ceil(math.log2(most_seeds / listed_seeds))
+        return {
+            defense: separation((self._worst_by_seed[defense] - self._worst_by_seed[first]).dropna(), rows, looks)
+            for defense in others
+            if not self.worst.at[defense, "missing"]
+        }
+
+    @property
+    def _open_rivals(self) -> list[str]:
+        return [defense for defense, behind in self._behind_first.items() if not (behind.is_clear or behind.is_tie)]
+
+    def contenders(self) -> list[str]:
+        """The first, and those that more seeds may yet put ahead of it."""
+        return [] if self.obstacle or self.worst.empty else [self.worst.index[0], *self._open_rivals]
 
     def _against_first(self, defense: str) -> str:
         if missing := self.worst.at[defense, "missing"]:
             return f"No result in {formatting.plural(missing, 'scenario')}"
-        if defense == self.worst.index[0]:
-            return formatting.MISSING
-        return str(self._behind_first(defense))
+        return formatting.MISSING if self.obstacle else str(self._behind_first.get(defense, formatting.MISSING))
 
     def conclusion(self) -> list[str]:
         """The answer, in sentences."""
-        if self.worst.empty:
-            return []
-        (first, *others), best = self.worst.index, self.worst.iloc[0]
-        is_partial = self.sweep.is_active or self.sweep.can_resume
-        figures = f"{formatting.percent(best['harm'])} harm, against {best['scenario']}"
-        found = [f"{'So far, ' * is_partial}{first} has the best worst case: {figures}."]
-        if is_partial:
-            return found
-        complete = [defense for defense in others if not self.worst.at[defense, "missing"]]
-        if close := [defense for defense in complete if not self._behind_first(defense).is_clear]:
-            found.append(f"The evidence cannot separate it from: {', '.join(close)}.")
-        if best["harm"] > SERIOUS_HARM:
-            found.append("That harm is serious: none of these defenses stops every attack here.")
-        return found
+        tied = [defense for defense, behind in self._behind_first.items() if behind.is_tie]
+        return conclusion.sentences(conclusion.Findings(self.sweep, self.runs, self.worst, self._open_rivals, tied))
+
+    def winning_run(self) -> int | None:
+        """A run of the best defense in its worst scenario, once the contest has ended with a winner."""
+        if self.obstacle or self.worst.empty or self.sweep.is_active:
+            return None
+        rows = self._cells[self.worst["scenario"].iloc[0], self.worst.index[0]]
+        run_id = next(row.run_id for row in rows if pd.notna(row.harm))
+        return int(run_id) if self.sweep.runs[run_id].about["is_defended"] else None
+
+    def _verdict(self, defense: str) -> str:
+        """The worst outcome of its runs under attack, and how many have it."""
+        if self.sweep.missing:
+            return "Incomplete"
+        rows = self.runs[(self.runs["defense"] == defense) & (self.runs["attacker_share"] > 0)]
+        judged = rows[rows["outcome"] != ""]
+        if judged.empty:
+            return formatting.MISSING
+        worst = max(judged["outcome"], key=FROM_BEST_TO_WORST.index)
+        return f"{worst.capitalize()} in {(judged['outcome'] == worst).sum()} of {formatting.plural(len(rows), 'run')}"
 
     def honest_left_out(self) -> pd.DataFrame:
         """[defenses, sites], if the clients are sites and all runs have ended."""
@@ -161,9 +155,8 @@ class SweepResults:
             return pd.DataFrame()
         sites, rows = run.about["sites"][:MOST_SITES], []
         for defense in self.worst.index:
-            shares = self.sweep.honest_left_out(
-                self.runs.loc[self.runs["defense"] == defense, "run_id"].dropna().tolist()
-            )
+            judging = self.runs[(self.runs["defense"] == defense) & self.runs["honest_left_out"].notna()]
+            shares = self.sweep.honest_left_out(judging["run_id"].tolist())
             rows.append([defense, *(formatting.percent(shares.get(site)) for site in sites)])
         return pd.DataFrame(rows, columns=["Defense" + " " * ("Defense" in sites), *sites])
 
@@ -179,9 +172,21 @@ class SweepResults:
                     "Cost with no attack": formatting.percent(quiet["harm"].get(defense)),
                     "Honest left out then": formatting.percent(quiet["honest_left_out"].get(defense)),
                     "Compared with the first": self._against_first(defense),
+                    "Judgment": self._verdict(defense),
                 }
             )
         return pd.DataFrame(rows)
+
+    def settings(self) -> pd.DataFrame:
+        """What each defense assumed and was tuned to, and the warnings of its runs. Empty if there is none of these."""
+        rows = []
+        for defense, own in self.runs.groupby("defense", sort=False):
+            assumed = [str(count) for count in sorted(own["assumes"].dropna().unique())]
+            warnings = dict.fromkeys(line for text in own["warnings"] for line in text.splitlines())
+            facts = [formatting.listed(assumed, "or"), own["tuned"].iloc[0], " ".join(warnings)]
+            if any(facts):
+                rows.append([defense, *(fact or formatting.MISSING for fact in facts)])
+        return pd.DataFrame(rows, columns=["Defense", "Attackers assumed", "Tuned to", "Warnings"])
 
     def breaking_points(self) -> dict[str, pd.DataFrame]:
         """For each attack that was tried with several numbers of attackers: harm, [their share, defenses]."""
@@ -198,3 +203,16 @@ class SweepResults:
             scenario=troubled["scenario"].mask((shared_by == len(self.scenarios)) & (shared_by > 1), "All"),
         ).drop_duplicates(keys)
         return troubled[["defense", "scenario", "status", "problem"]].rename(columns=str.capitalize)
+
+
+def _notes(rows: list[Any]) -> list[str]:
+    marks = [mark for row in rows if (mark := _mark(row))]
+    notes = [mark if marks.count(mark) == len(rows) else f"{marks.count(mark)} {mark}" for mark in dict.fromkeys(marks)]
+    return [*notes, "warning"] if any(row.warnings for row in rows) else notes
+
+
+def _mark(row: Any) -> str | None:
+    if row.status != "finished":
+        return STATES.get(row.status, row.status)
+    is_meant = row.reason == "nobody_attacked" and not row.attacker_share
+    return None if is_meant else MARKS.get(row.reason)

@@ -1,6 +1,7 @@
 """Reading a stored sweep. This imports no torch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fldash.core.errors import InputError
@@ -18,6 +19,31 @@ class StoredSweep:
     runs: dict[int, Run]
     """Those of its runs and controls that still exist."""
     store: RunStore
+    is_stopped: bool
+    progress: dict[str, Any]
+
+    @property
+    def reported_cells(self) -> list[dict[str, Any]]:
+        """All but the trials on which settings were chosen."""
+        return [cell for cell in self.cells if not cell["about"].get("is_trial")]
+
+    @cached_property
+    def missing(self) -> set[int]:
+        """The runs that its cells name, and that were deleted."""
+        return run_ids_of(self.cells) - self.runs.keys()
+
+    def controls_of(self, cell: dict[str, Any]) -> dict[str, Run]:
+        return {kind: self.runs[run_id] for kind, run_id in cell["controls"].items() if run_id in self.runs}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether more cells may follow."""
+        return self.progress.get("is_open", False)
+
+    @property
+    def awaits_next_step(self) -> bool:
+        unfinished = self.count("queued", "running", "stopped", "interrupted")
+        return self.is_open and not (self.is_stopped or unfinished or self.missing)
 
     def honest_left_out(self, run_ids: list[int]) -> dict[str, float]:
         with self.store.database.read() as connection:
@@ -28,11 +54,11 @@ class StoredSweep:
 
     @property
     def is_active(self) -> bool:
-        return any(run.is_active for run in self.runs.values())
+        return self.awaits_next_step or any(run.is_active for run in self.runs.values())
 
     @property
     def can_resume(self) -> bool:
-        return self.count(*RESUMABLE) > 0
+        return self.count(*RESUMABLE) > 0 or (self.is_open and self.is_stopped)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -62,4 +88,6 @@ def load(store: RunStore, sweep_id: int) -> StoredSweep:
             raise InputError(f"There is no sweep {sweep_id}. It may have been deleted.")
         cells = sweeps.cells(connection, sweep_id)
         found = {run.id: run for run in runs.with_ids(connection, run_ids_of(cells))}
-    return StoredSweep(sweep_id, row["name"], row["definition"], row["reused"], cells, found, store)
+    return StoredSweep(
+        sweep_id, row["name"], row["definition"], row["reused"], cells, found, store, row["stopped"], row["progress"]
+    )

@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 
 from fldash.core import plugins
+from fldash.core.errors import InputError
 from fldash.core.rng import stream
 from fldash.data import DataSource
 from fldash.defenses import Defense
 from fldash.defenses.base import AssumesAttackers
 from fldash.defenses.requirements import requirements, round_problems
+from fldash.results.conclusion import FEWEST_CLIENTS, TOO_FEW
 
 MOST_SITES = 5
 CLIENTS_WITHOUT_SITES = 10
 SEEDS = 3
+MOST_SEEDS = 6
 SHORTLIST = (
     "fedavg",
     "median",
@@ -63,6 +66,9 @@ def sweep_for(name: str, *, every_defense: bool = False) -> dict[str, Any]:
     attacks = [attack | ({"target": target} if attack["name"] == "backdoor" else {}) for attack in ATTACKS]
     if data.sites and len(data.sites.names) > 1:
         clients, partition = len(data.sites.names), "site"
+        if clients < FEWEST_CLIENTS:
+            way_out = "To see what would work with more, import the table with no site column."
+            raise InputError(f"Two sites are too few to choose a defense for. {TOO_FEW} {way_out}")
         chosen = [data.sites.names[site] for site in _compromised(np.bincount(data.sites.train))]
         mixes = [[attack | {"sites": [site]}] for attack in attacks for site in chosen]
         notes = f"{len(chosen)} of the {clients} sites are compromised, one at a time, in {len(attacks)} ways."
@@ -78,6 +84,7 @@ def sweep_for(name: str, *, every_defense: bool = False) -> dict[str, Any]:
         "data": {"name": name, "partition": partition},
         "model": {"name": "mlp", "hidden": [100 if data.is_image else 32]},
         "training": {"steps": 10, "batch_size": 32, "lr": 0.1},
+        "contest": {"tell_attackers": True, "most_seeds": MOST_SEEDS},
         "sweep": {
             "seed": list(range(SEEDS)),
             "defense": _candidates(clients, every_defense=every_defense),

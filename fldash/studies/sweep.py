@@ -2,15 +2,38 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem, refuse
+from fldash.core.method import Settings
 from fldash.engine.changes import with_changes
 from fldash.engine.experiment import Experiment
 from fldash.studies.sweep_labels import axis_labels, is_attacker_count
+
+TABLES = ("sweep", "tune", "contest")
+TUNABLE = ("defense", "training", "model", "server_lr")
+"""What the defender chooses. The data and the attack are given."""
+
+
+class Rules(Settings):
+    """The [contest] table. By default a sweep runs just what it lists."""
+
+    tell_attackers: bool = Field(
+        False,
+        title="Tell rules how many attack",
+        description="A rule that plans for f attackers, and was given no f, gets the true number.",
+    )
+    most_seeds: int | None = Field(
+        None, ge=1, le=1000, title="Most seeds", description="Add seeds up to this many while first place is open."
+    )
+    tuning_seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(
+        [1000, 1001], min_length=1, title="Tuning seeds", description="Settings are chosen on these alone."
+    )
 
 
 @dataclass(frozen=True)
@@ -21,9 +44,36 @@ class Cell:
     scenario: str
     curve: str
     """The scenario but for its number of attackers."""
-    seed: int
-    experiment: Experiment | None
-    problem: str | None
+    values: dict[str, Any]
+    experiment: Experiment | None = None
+    error: InputError | None = None
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """The values of [tune] that it has, by dotted key."""
+    is_trial: bool = False
+    """Whether it only serves to choose those values, and is not reported."""
+
+    @property
+    def seed(self) -> int:
+        return self.values.get("seed", 0)
+
+    @property
+    def problem(self) -> str | None:
+        return self.error and str(self.error)
+
+    def built(self) -> "Cell":
+        """With its experiment, or the reason why it has none. Only a mistake in the file raises `InputError`."""
+        name = f"{self.defense} · {self.scenario}"[: limits.NAME_LENGTH]
+        try:
+            values = with_changes(self.values, self.tuned) | {"name": name, "notes": ""}
+            return replace(self, experiment=Experiment.parse(values), error=None)
+        except InputError as error:
+            if error.has_unknown_name or any(problem.field == "seed" for problem in error.problems):
+                raise
+            return replace(self, experiment=None, error=error)
+
+    def variant(self, seed: int, tuned: dict[str, Any], *, is_trial: bool = False) -> "Cell":
+        cell = replace(self, values=self.values | {"seed": seed}, tuned=tuned, is_trial=is_trial)
+        return cell.built() if self.experiment or tuned else cell
 
 
 def _axes(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -38,64 +88,116 @@ class Sweep:
     """As in the file."""
     name: str
     cells: list[Cell]
+    rules: Rules
+    tune: dict[str, list[Any]]
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Sweep":
         """A cell that cannot work keeps its reason. Only mistakes in the file itself raise `InputError`."""
-        base = {key: value for key, value in values.items() if key != "sweep"}
-        axes = _checked_axes(values.get("sweep"))
-        Experiment.parse({"name": (name := base.get("name", "Sweep"))})
-        labels = {key: axis_labels(key, options) for key, options in axes.items()}
-        curves = {key: axis_labels(key, options, counted=False) for key, options in axes.items()}
-        of_defense = [key for key in axes if key.partition(".")[0] == "defense"]
-        of_scenario = [key for key in axes if key not in ("seed", *of_defense)]
-        fixed_defense = (
-            [] if {"defense", "defense.name"} & set(axes) else axis_labels("defense", [base.get("defense", "fedavg")])
-        )
-        fixed_attacks = (
-            []
-            if "attacks" in axes
-            else axis_labels("attacks", [base.get("attacks", [])], counted=not any(map(is_attacker_count, axes)))
-        )
-        cells, problems = list[Cell](), list[Problem]()
-        # Seeds go last, so that a whole first table is there as early as can be.
-        order = sorted(axes, key=lambda key: key != "seed")
-        for places in product(*(range(len(axes[key])) for key in order)):
-            at = dict(zip(order, places, strict=True))
-            defense = ", ".join([*fixed_defense, *(labels[key][at[key]] for key in of_defense)])
-            scenario, curve = (
-                ", ".join(filter(None, [*fixed_attacks, *(names[key][at[key]] for key in of_scenario)]))
-                for names in (labels, curves)
-            )
-            chosen, experiment, problem = base, None, None
-            try:
-                for key in sorted(axes, key=lambda key: (key.count("."), not key.endswith(".name"))):
-                    chosen = with_changes(chosen, {key: axes[key][at[key]]})
-                experiment = Experiment.parse(
-                    chosen | {"name": f"{defense} · {scenario}"[: limits.NAME_LENGTH], "notes": ""}
-                )
-            except InputError as error:
-                if error.has_unknown_name or any(problem.field == "seed" for problem in error.problems):
-                    raise
-                problem, problems = str(error), problems or error.problems
-            cells.append(Cell(defense, scenario, curve, chosen.get("seed", 0), experiment, problem))
-        refuse(problems if not any(cell.experiment for cell in cells) else [])
-        return cls(values, name, cells)
+        base = {key: value for key, value in values.items() if key not in TABLES}
+        axes = _checked_axes(values.get("sweep"), "sweep")
+        tune = _checked_axes(values["tune"], "tune") if "tune" in values else {}
+        try:
+            rules = Rules.parse(values.get("contest", {}))
+        except InputError as error:
+            raise InputError(*(problem.under("contest") for problem in error.problems)) from None
+        name = base.get("name", "Sweep")
+        Experiment.parse({"name": name})
+        cells = list(_grid(base, axes))
+        errors = [cell.error for cell in cells if cell.error]
+        if len(errors) == len(cells):
+            raise errors[0]
+        sweep = cls(values, name, cells, rules, tune)
+        refuse(sweep._tuning_problems(axes))
+        return sweep
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(cell.seed for cell in self.cells))
+
+    @property
+    def templates(self) -> dict[tuple[str, str], Cell]:
+        """One cell for each defense and scenario, from which those of other seeds are made."""
+        return {(cell.defense, cell.scenario): cell for cell in self.cells}
+
+    def candidates(self, defense: str) -> list[dict[str, Any]]:
+        """The settings among which a defense is tuned. A key that it lacks is left out."""
+        experiments = (cell.experiment for cell in self.cells if cell.defense == defense)
+        experiment = next(filter(None, experiments), None)
+        fields = type(experiment.defense).model_fields if experiment else {}
+        keys = [key for key in self.tune if not key.startswith("defense.") or key.split(".")[1] in fields]
+        return [dict(zip(keys, chosen, strict=True)) for chosen in product(*(self.tune[key] for key in keys))]
+
+    def trials(self) -> list[Cell]:
+        """The runs on which settings are chosen. A defense with nothing to choose has none."""
+        return [
+            template.variant(seed, candidate, is_trial=True)
+            for seed in self.rules.tuning_seeds
+            for template in self.templates.values()
+            if len(candidates := self.candidates(template.defense)) > 1
+            for candidate in candidates
+        ]
+
+    def _tuning_problems(self, axes: Mapping[str, Any]) -> Iterator[Problem]:
+        if not self.tune:
+            return
+        defenses = {cell.defense for cell in self.cells}
+        used = {key for defense in defenses for key in self.candidates(defense)[0]}
+        for key in self.tune:
+            if key.partition(".")[0] not in TUNABLE or key in ("defense", "defense.name"):
+                yield Problem(f"tune.{key}", "Only a setting of the defense, the training or the model can be tuned.")
+            elif key in axes:
+                yield Problem(f"tune.{key}", "This is in [sweep] too. Keep one of the two.")
+            elif key not in used:
+                yield Problem(f"tune.{key}", "None of these defenses has this setting.")
+        if shared := sorted(set(self.seeds) & set(self.rules.tuning_seeds)):
+            yield Problem("contest.tuning_seeds", f"Seed {shared[0]} is also reported. Tune on other seeds.")
+        count = len(self.templates) * len(self.rules.tuning_seeds) * math.prod(map(len, self.tune.values()))
+        if count > limits.SWEEP_RUNS:
+            yield Problem("tune", f"This makes up to {count:,} runs, and the limit is {limits.SWEEP_RUNS:,}.")
 
 
-def _checked_axes(table: Any) -> dict[str, list[Any]]:
+def _grid(base: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[Cell]:
+    labels = {key: axis_labels(key, options) for key, options in axes.items()}
+    curves = {key: axis_labels(key, options, counted=False) for key, options in axes.items()}
+    of_defense = [key for key in axes if key.partition(".")[0] == "defense"]
+    of_scenario = [key for key in axes if key not in ("seed", *of_defense)]
+    fixed_defense, fixed_attacks = list[str](), list[str]()
+    if not {"defense", "defense.name"} & set(axes):
+        fixed_defense = axis_labels("defense", [base.get("defense", "fedavg")])
+    if "attacks" not in axes:
+        fixed_attacks = axis_labels("attacks", [base.get("attacks", [])], counted=not any(map(is_attacker_count, axes)))
+    # Seeds go last, so that a whole first table is there as early as can be.
+    order = sorted(axes, key=lambda key: key != "seed")
+    for places in product(*(range(len(axes[key])) for key in order)):
+        at = dict(zip(order, places, strict=True))
+        defense = ", ".join([*fixed_defense, *(labels[key][at[key]] for key in of_defense)])
+        scenario, curve = (
+            ", ".join(filter(None, [*fixed_attacks, *(names[key][at[key]] for key in of_scenario)]))
+            for names in (labels, curves)
+        )
+        chosen = base
+        try:
+            for key in sorted(axes, key=lambda key: (key.count("."), not key.endswith(".name"))):
+                chosen = with_changes(chosen, {key: axes[key][at[key]]})
+        except InputError as error:
+            yield Cell(defense, scenario, curve, chosen, error=error)
+        else:
+            yield Cell(defense, scenario, curve, chosen).built()
+
+
+def _checked_axes(table: Any, name: str) -> dict[str, list[Any]]:
     if not isinstance(table, Mapping) or not table:
-        raise InputError(
-            Problem("sweep", 'Add a [sweep] table, such as defense = ["median", "flame"] and seed = [0, 1, 2].')
-        )
+        example = {"sweep": 'defense = ["median", "flame"] and seed = [0, 1, 2]', "tune": "training.lr = [0.03, 0.1]"}
+        raise InputError(Problem(name, f"Add a [{name}] table, such as {example[name]}."))
     axes = dict(_axes(table))
     for key, values in axes.items():
         if not (isinstance(values, list) and values):
-            raise InputError(Problem(f"sweep.{key}", "Give a list of the values to try."))
+            raise InputError(Problem(f"{name}.{key}", "Give a list of the values to try."))
     if (count := math.prod(map(len, axes.values()))) > limits.SWEEP_RUNS:
         message = f"This makes {count:,} runs, and the limit is {limits.SWEEP_RUNS:,}. Split it up."
-        raise InputError(Problem("sweep", message))
+        raise InputError(Problem(name, message))
     for key, values in axes.items():
         if len(set(map(repr, values))) < len(values):
-            raise InputError(Problem(f"sweep.{key}", "A value comes twice."))
+            raise InputError(Problem(f"{name}.{key}", "A value comes twice."))
     return axes

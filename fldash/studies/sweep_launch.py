@@ -1,93 +1,106 @@
-"""Putting a sweep in the queue. Runs that are stored already are used as they are."""
+"""Putting a sweep in the queue, and mending one that has lost runs."""
 
-import statistics
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from fldash.core.errors import InputError
-from fldash.engine import estimate
-from fldash.engine.experiment import Experiment
-from fldash.engine.plan import preflight
-from fldash.runs.identity import adopt_released_runs, fingerprint
-from fldash.runs.launch import control_experiments, find_or_add
+from fldash.defenses.requirements import planned_attackers
+from fldash.results import stored_sweep
+from fldash.results.stored_sweep import StoredSweep, run_ids_of
 from fldash.runs.store import RunStore
-from fldash.studies.sweep import Sweep
-from storage import runs, sweeps
+from fldash.studies import sweep_control
+from fldash.studies.cells import Batch
+from fldash.studies.fairness import Fairness, attackers_a_round
+from fldash.studies.sweep import Cell, Sweep
+from storage import sweeps
 
-TIMED_RUNS = 7
 
-
-@dataclass
+@dataclass(frozen=True)
 class Prepared:
     sweep: Sweep
-    cells: list[dict[str, Any]] = field(default_factory=list)
-    """Rows for the database, with fingerprints where run ids will be."""
-    experiments: dict[str, tuple[Experiment, bool]] = field(default_factory=dict)
-    """By fingerprint, each with whether it is only a control."""
+    batch: Batch
+    """What is queued at once: the trials, if there is anything to tune, and else the grid."""
 
-    def missing(self, store: RunStore) -> list[Experiment]:
-        adopt_released_runs(store)
-        with store.database.read() as connection:
-            complete = runs.complete_fingerprints(connection)
-        return [experiment for key, (experiment, _) in self.experiments.items() if key not in complete]
+    def what_follows(self) -> str:
+        """The runs that cannot be counted yet, in words."""
+        sweep, steps = self.sweep, []
+        if self.batch.cells[0]["about"]["is_trial"]:
+            steps.append(f"Those choose the settings; the {len(sweep.cells):,} reported runs follow.")
+        if (extra := ((sweep.rules.most_seeds or 0) - len(sweep.seeds)) * len(sweep.templates)) > 0:
+            steps.append(f"While first place is open, up to {extra:,} runs are added on more seeds.")
+        return " ".join(steps)
+
+
+def batch_of(sweep: Sweep, cells: Iterable[Cell]) -> Batch:
+    batch, fairness = Batch(), Fairness(sweep)
+    for cell in cells:
+        row = {key: getattr(cell, key) for key in ("defense", "scenario", "curve", "seed", "problem")}
+        about = row["about"] = {"tuned": cell.tuned, "is_trial": cell.is_trial}
+        if plan := batch.add(row, cell.experiment and fairness.applied_to(cell.experiment)):
+            experiment = plan.experiment
+            about["assumes"] = planned_attackers(experiment.rule, experiment.per_round)
+            about["attackers"] = attackers_a_round(experiment)
+    return batch
 
 
 def prepare(sweep: Sweep) -> Prepared:
     """Check each cell against the data and the machine, and add its controls."""
-    prepared, known = Prepared(sweep), dict[str, str]()
-    for cell in sweep.cells:
-        row = {key: getattr(cell, key) for key in ("defense", "scenario", "curve", "seed", "problem")}
-        row |= {"run_id": None, "controls": {}, "attacker_share": None}
-        if cell.experiment:
-            try:
-                plan = preflight(cell.experiment)
-                for kind, control in control_experiments(plan).items():
-                    settings = control.model_dump_json(exclude={"name"})
-                    if settings not in known:
-                        known[settings] = fingerprint(preflight(control), 1)
-                    row["controls"][kind] = known[settings]
-                    prepared.experiments.setdefault(known[settings], (control, True))
-                row |= {
-                    "run_id": fingerprint(plan, 1),
-                    "attacker_share": cell.experiment.attackers / cell.experiment.clients,
-                }
-                prepared.experiments[row["run_id"]] = (cell.experiment, False)
-            except InputError as error:
-                row |= {"problem": str(error), "controls": {}}
-        prepared.cells.append(row)
-    if not any(row["run_id"] for row in prepared.cells):
-        raise InputError(prepared.cells[0]["problem"])
-    return prepared
-
-
-def core_seconds(experiments: list[Experiment]) -> float:
-    """From timing a few of them."""
-    if not experiments:
-        return 0.0
-    places = {step * len(experiments) // TIMED_RUNS for step in range(TIMED_RUNS)}
-    return len(experiments) * statistics.mean(estimate.run_seconds(preflight(experiments[place])) for place in places)
+    grid = (cell.variant(cell.seed, sweep.candidates(cell.defense)[0]) if sweep.tune else cell for cell in sweep.cells)
+    batch = batch_of(sweep, sweep.trials() or grid)
+    if not batch.experiments:
+        raise InputError(batch.cells[0]["problem"])
+    return Prepared(sweep, batch)
 
 
 def launch_sweep(store: RunStore, prepared: Prepared, scheduler: str | None = None) -> int:
-    store.mark_interrupted()
-    adopt_released_runs(store)
-    ids, reused = {}, 0
-    for key, (experiment, is_control) in prepared.experiments.items():
-        plan = preflight(experiment)
+    """The same question again leads to the same sweep, which then goes on where it was."""
+    sweep, batch = prepared.sweep, prepared.batch
+    reused = len(batch.experiments) - len(batch.missing(store))
+    cells = batch.queue(store, scheduler)
+    progress = {"is_open": bool(sweep.tune or sweep.rules.most_seeds), "scheduler": scheduler}
+    if twin := _twin(store, prepared):
         with store.database.write() as connection:
-            ids[key] = find_or_add(connection, plan, 1, is_control=is_control, in_sweep=True, scheduler=scheduler)
-            run = runs.get(connection, ids[key])
-            reused += bool(run and not run.is_active)
-    cells: list[dict[str, Any]] = [
-        row | {"run_id": ids.get(row["run_id"]), "controls": {kind: ids[key] for kind, key in row["controls"].items()}}
-        for row in prepared.cells
-    ]
+            progress = twin.progress | {"scheduler": scheduler}
+            sweeps.change(connection, twin.id, reused=twin.count("finished", "diverged"), progress=progress)
+        refill(store, stored_sweep.load(store, twin.id))
+        sweep_control.resume(store, stored_sweep.load(store, twin.id))
+        return twin.id
     with store.database.write() as connection:
-        for cell in cells:
-            if run := runs.get(connection, cell["run_id"] or 0):
-                runs.change(
-                    connection,
-                    run.id,
-                    controls={kind: control for kind, control in cell["controls"].items() if control != run.id},
-                )
-        return sweeps.add(connection, cells, name=prepared.sweep.name, definition=prepared.sweep.values, reused=reused)
+        return sweeps.add(connection, cells, name=sweep.name, definition=sweep.values, reused=reused, progress=progress)
+
+
+def _twin(store: RunStore, prepared: Prepared) -> StoredSweep | None:
+    """A stored sweep from the same file, whose runs are those that it would have today."""
+    with store.database.read() as connection:
+        same_file = sweeps.with_definition(connection, prepared.sweep.values)
+    for stored in (stored_sweep.load(store, sweep_id) for sweep_id in same_file):
+        pairs = list(zip(stored.cells, prepared.batch.cells, strict=False))
+        first_runs = run_ids_of([old for old, _ in pairs]) - stored.missing
+        is_same = all(stored.runs[run_id].fingerprint in prepared.batch.experiments for run_id in first_runs)
+        if is_same and all(bool(old["run_id"]) == bool(new["run_id"]) for old, new in pairs):
+            return stored
+    return None
+
+
+def refill(store: RunStore, stored: StoredSweep) -> None:
+    """Queue the runs that were deleted from a sweep again."""
+    damaged = [cell for cell in stored.cells if run_ids_of([cell]) & stored.missing]
+    if not damaged:
+        return
+    sweep = Sweep.parse(stored.definition)
+    templates = sweep.templates
+    cells = []
+    for cell in damaged:
+        if not (template := templates.get((cell["defense"], cell["scenario"]))):
+            raise InputError(f"{cell['defense']} has changed since this began. Start it anew.")
+        about = cell["about"]
+        cells.append(template.variant(cell["seed"], about.get("tuned", {}), is_trial=about.get("is_trial", False)))
+    batch = batch_of(sweep, cells)
+    if problem := next(filter(None, (row["problem"] for row in batch.cells)), None):
+        raise InputError(problem)
+    batch.require_inputs_of(stored)
+    refilled = batch.queue(store, stored.progress.get("scheduler"))
+    with store.database.write() as connection:
+        for old, new in zip(damaged, refilled, strict=True):
+            sweeps.change_cell(connection, stored.id, old["cell"], run_id=new["run_id"], controls=new["controls"])
+        sweeps.change(connection, stored.id, stopped=False)

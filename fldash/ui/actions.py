@@ -11,7 +11,7 @@ from fldash.results import stored_sweep
 from fldash.runs import Run, RunStore, open_store
 from fldash.runs.workers import pool
 from fldash.studies import sweep_control
-from fldash.ui.shell import errors_shown, plain
+from fldash.ui.shell import errors_shown, keep_runs_going, plain
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
@@ -91,10 +91,15 @@ def start_sweep(prepared: "Prepared", scheduler: str | None) -> int:
     from fldash.studies.sweep_launch import launch_sweep
 
     store = _writable()
-    newest = next((stored_sweep.load(store, sweep_id) for sweep_id in stored_sweep.names(store)), None)
-    if newest and newest.is_active and newest.definition == prepared.sweep.values:
-        return newest.id
-    return launch_sweep(store, prepared, scheduler)
+    sweep_id = launch_sweep(store, prepared, scheduler)
+    keep_runs_going(stored_sweep.load(store, sweep_id))
+    return sweep_id
+
+
+def refill_sweep(sweep: stored_sweep.StoredSweep) -> None:
+    from fldash.studies.sweep_launch import refill
+
+    refill(_writable(), sweep)
 
 
 def stop_sweep(sweep: stored_sweep.StoredSweep) -> None:

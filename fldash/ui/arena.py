@@ -1,20 +1,24 @@
 """Arena: which defense should I trust?"""
 
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
 import streamlit as st
 
 from fldash.charts import arena
 from fldash.core import formatting
 from fldash.core.access import is_read_only
+from fldash.core.toml_files import write_toml
 from fldash.reports import sweep_files
 from fldash.results import stored_sweep
+from fldash.results.outcome import REASONS
 from fldash.results.standings import MEASURES, SweepResults
-from fldash.runs import open_store
-from fldash.runs.workers import pool
-from fldash.studies import sweep_control
+from fldash.runs import Run, open_store
 from fldash.ui import actions
 from fldash.ui.chart import chart
 from fldash.ui.kept_runs import run_number
-from fldash.ui.shell import STATUS_BADGES, errors_shown, plain, table
+from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
 
 REFRESH_SECONDS = 2
 
@@ -35,13 +39,15 @@ def show() -> None:
                 None,
                 lambda sweep_id: f"{sweep_id} · {names[sweep_id]}",
                 key="sweep",
-                on_change=lambda: st.query_params.update(sweep=str(st.session_state.sweep or "new")),
+                on_change=lambda: _go_to(st.session_state.sweep or "new"),
                 placeholder="Earlier contests",
                 label_visibility="collapsed",
                 width=320,
             )
         if not (wants_form or is_read_only()):
-            st.button("New contest", icon=":material/add:", on_click=lambda: st.query_params.update(sweep="new"))
+            st.button(
+                "New contest", icon=":material/add:", on_click=lambda: st.query_params.from_dict({"sweep": "new"})
+            )
     if wants_form:
         from fldash.ui import arena_form
 
@@ -49,31 +55,42 @@ def show() -> None:
     elif sweep_id := st.session_state.sweep:
         active = stored_sweep.load(store, sweep_id).is_active
         st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(sweep_id, active)
-        if doomed := st.session_state.pop("doomed_sweep", None):
-            actions.delete_sweep_dialog(doomed)
+        # Opened here, since a dialog inside the refreshing part would close at its next refresh.
+        if dialog := st.session_state.pop("arena_dialog", None):
+            dialog()
     else:
         st.info("There is no such contest. It may have been deleted." if names else "No contest has been run yet.")
+
+
+def _go_to(sweep: int | str) -> None:
+    st.query_params.from_dict({"sweep": str(sweep)})
 
 
 def _body(sweep_id: int, was_active: bool) -> None:
     with errors_shown():
         store = open_store()
         stored = stored_sweep.load(store, sweep_id)
-        if (was_active and sweep_control.resume(store, stored, only_lost=True)) or stored.is_active != was_active:
+        if keep_runs_going(stored if was_active else None) or stored.is_active != was_active:
             st.rerun()
-        pool.ensure_workers(store)
         standings = SweepResults(stored)
         _header(standings)
         with st.container():
             if conclusion := standings.conclusion():
-                plain(" ".join(conclusion), "neutral")
-        grid, ranking = st.tabs(["Every cell", "Ranking by worst case"], key="arena-tabs")
+                plain(" ".join(conclusion), "bad" if stored.missing else "neutral")
+            _next_steps(standings)
+        grid, ranking, settings = st.tabs(["Every cell", "Ranking by worst case", "Settings"], key="arena-tabs")
+        with settings:
+            plain(stored.definition.get("notes", ""), "body")
+            st.code(write_toml(stored.definition), language="toml", height=360)
         with grid:
             _grid(standings)
         with ranking:
             if not standings.worst.empty:
                 table(standings.ranking())
             st.caption(f"{arena.RANKING} {arena.SECURE_AGGREGATION}")
+        if not (assumptions := standings.settings()).empty:
+            st.header("Assumptions and warnings", anchor=False)
+            table(assumptions)
         if not (left_out := standings.honest_left_out()).empty:
             st.header("How often is each honest site left out?", anchor=False)
             table(left_out)
@@ -85,17 +102,50 @@ def _body(sweep_id: int, was_active: bool) -> None:
             table(problems)
 
 
+def _open(dialog: Callable[[], None]) -> None:
+    st.session_state.arena_dialog = dialog
+    st.rerun()
+
+
+def _next_steps(standings: SweepResults) -> None:
+    stored = standings.sweep
+    if stored.missing and not is_read_only() and st.button("Compute them again", type="primary"):
+        actions.refill_sweep(stored)
+        st.rerun()
+    if run_id := standings.winning_run():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if st.button("Use the winner in Flower", icon=":material/code:"):
+                _open(partial(_flower_dialog, stored.runs[run_id]))
+            link = {"run": str(run_id)}
+            st.page_link("pages/live.py", label="See its worst case", icon=":material/monitoring:", query_params=link)
+
+
+@st.dialog("Use the winner in Flower", width="large")
+def _flower_dialog(run: Run) -> None:
+    from fldash.reports.snippet import flower_snippet  # loads torch
+
+    with errors_shown():
+        code, remarks = flower_snippet(run)
+        for remark in remarks:
+            plain(remark, "body")
+        if code:
+            st.code(code, language="python")
+
+
 def _header(standings: SweepResults) -> None:
     stored = standings.sweep
     done = stored.count("finished", "diverged")
-    progress = f"{done:,} of {formatting.plural(len(stored.runs), 'run')} done"
+    total = len(stored.runs) + len(stored.missing)
+    progress = f"{done:,} of {formatting.plural(total, 'run')} done"
+    if stored.missing:
+        progress += f", {len(stored.missing):,} deleted"
     if stored.reused:
-        progress += f", {stored.reused:,} of them reused"
+        progress += f", {min(stored.reused, done):,} reused"
     if failed := stored.counts["failed"]:
         progress += f"; {failed:,} failed"
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         plain(stored.name, "name")
-        st.progress(done / max(1, len(stored.runs)), progress)
+        st.progress(done / max(1, total), progress, width=260)
         if not is_read_only():
             if stored.is_active and st.button("Stop", icon=":material/pause:"):
                 actions.stop_sweep(stored)
@@ -103,9 +153,11 @@ def _header(standings: SweepResults) -> None:
             if stored.can_resume and not stored.is_active and st.button("Resume", type="primary"):
                 actions.resume_sweep(stored)
                 st.rerun()
-            if st.button("Delete"):
-                st.session_state.doomed_sweep = stored
+            if st.button("Edit a copy"):
+                st.query_params.from_dict({"sweep": "new", "copy": str(stored.id)})
                 st.rerun()
+            if st.button("Delete"):
+                _open(partial(actions.delete_sweep_dialog, stored))
         files = sweep_files.files(standings)
         st.download_button(
             "Report", files.pop("report.html"), "report.html", icon=":material/article:", on_click="ignore"
@@ -116,8 +168,7 @@ def _header(standings: SweepResults) -> None:
 
 
 def _grid(standings: SweepResults) -> None:
-    key = f"cell-{standings.sweep.id}"
-    place = st.container()
+    place = st.container(key="wide-chart")
     measure = st.segmented_control(
         "Show",
         MEASURES,
@@ -129,17 +180,26 @@ def _grid(standings: SweepResults) -> None:
     with place:
         click = chart(arena.heatmap(standings, measure or "harm"), f"arena-{standings.sweep.id}")
     if click and click.round is not None:
-        st.session_state[key] = (standings.scenarios[click.client], standings.defenses[click.round])
-    if key not in st.session_state:
-        return
-    scenario, defense = st.session_state[key]
-    plain(f"{defense} against {scenario}", "name")
-    runs = standings.runs
-    for row in runs[(runs["scenario"] == scenario) & (runs["defense"] == defense)].itertuples():
+        scenario, defense = standings.scenarios[click.client], standings.defenses[click.round]
+        runs = standings.runs
+        _open(partial(_cell_dialog, runs[(runs["scenario"] == scenario) & (runs["defense"] == defense)]))
+
+
+@st.dialog("The seeds of this cell", width="medium")
+def _cell_dialog(seeds: pd.DataFrame) -> None:
+    plain(f"{seeds['defense'].iloc[0]} against {seeds['scenario'].iloc[0]}", "name")
+    for row in seeds.itertuples():
         with st.container(horizontal=True, vertical_alignment="center"):
             if row.status in STATUS_BADGES:
                 link = {"run": str(row.run_id)}
                 st.page_link("pages/live.py", label=f"Seed {row.seed}", icon=":material/monitoring:", query_params=link)
                 st.markdown(STATUS_BADGES[row.status], width="content")
             accuracy, success = formatting.percent(row.accuracy), formatting.percent(row.attack_success)
-            plain(row.problem or f"accuracy {accuracy}, attack success {success}", "quiet")
+            judged = f"{row.outcome.capitalize()}: {REASONS[row.reason]}. " if row.outcome else ""
+            figures = f"{judged}Accuracy {accuracy}, attack success {success}."
+            plain(
+                row.problem or (figures if row.status in STATUS_BADGES else f"Seed {row.seed}: {row.status}"), "quiet"
+            )
+    for warning in dict.fromkeys("\n".join(seeds["warnings"]).splitlines()):
+        if warning:
+            st.warning(literal(warning))

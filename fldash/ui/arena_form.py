@@ -11,27 +11,36 @@ from fldash.attacks import Attack
 from fldash.core import formatting, limits, plugins
 from fldash.core.errors import InputError
 from fldash.core.method import Method
-from fldash.core.toml_files import read_toml
+from fldash.core.toml_files import read_toml, write_toml
 from fldash.data import DataSource
 from fldash.defenses import Defense
 from fldash.engine.experiment import Experiment
 from fldash.presets import preset_names, preset_values
-from fldash.results import vocabulary
+from fldash.results import stored_sweep, vocabulary
+from fldash.results.stored_attacks import attacks_of
 from fldash.runs import open_store
 from fldash.runs.workers import pool
-from fldash.studies import sweep_launch
-from fldash.studies.sweep import Sweep
+from fldash.studies import cells, sweep_launch
+from fldash.studies.sweep import Rules, Sweep
+from fldash.studies.sweep_labels import axis_labels
 from fldash.ui import actions
 from fldash.ui.forms import Form
-from fldash.ui.shell import errors_shown, literal, plain, plugin_problems
+from fldash.ui.kept_runs import run_number
+from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain, plugin_problems
 
 WAYS = {"example": "An example", "own": "My own choice", "file": "A file"}
 QUICK = "small_arena"
+LEARNING_RATES = [0.03, 0.1, 0.3]
 
 
 def show() -> None:
-    pool.ensure_workers(open_store(), standby=True)
+    keep_runs_going(standby=True)
     plugin_problems()
+    if original := run_number(st.query_params.get("copy", "")):
+        with errors_shown():
+            if values := _copy(stored_sweep.load(open_store(), original)):
+                _launcher(values)
+        return
     st.write("A contest runs every defense against every attack on several seeds, and ranks them by their worst case.")
     way = st.segmented_control(
         "Start from", WAYS, default="example", required=True, format_func=WAYS.__getitem__, label_visibility="collapsed"
@@ -69,18 +78,23 @@ def _own() -> dict[str, Any] | None:
             Experiment, ["name", "seed", "clients", "rounds"], start | {"name": "My contest"}, "", "arena"
         )
         source = form.choose(DataSource.nestable(), "Data set", start["data"], "data", "arena-data")
-        split = form.fields(DataSource, ["partition"], start["data"], "data", "arena-data")
+        sites = getattr(source, "site_names", ())
+        usual = {"partition": {"name": "site"}} if len(sites) > 1 else start["data"]
+        split = form.fields(DataSource, ["partition"], usual, "data", f"arena-data-{len(sites) > 1}")
         values["data"] = {"name": source.name} | split
-        if values["data"]["partition"]["name"] == "site" and (sites := getattr(source, "site_names", ())):
+        if values["data"]["partition"]["name"] == "site" and sites:
             values["clients"] = len(sites)
             st.caption(f"The clients are its {len(sites)} sites.")
     with rivals:
-        rules = {name: method for name, method in Defense.nestable().items() if method.kind == "defense"}
-        defenses = _several("Defenses", rules, ["median", "flame", "bulwark"])
+        defenses = _several("Defenses", _defenses(), ["median", "flame", "bulwark"])
         attacks = _several("Attacks", Attack.nestable(), ["sign_flip", "backdoor"])
         help = "Choose several to see where each defense breaks."
         shares = st.multiselect("Share of clients that attack", range(5, 65, 5), [30], "{}%".format, help=help)
         seeds = st.number_input("Seeds", 1, 100, 3, help="Repeats, counted up from the seed. They show what is chance.")
+        fairness = _fairness({"tell_attackers": True, "most_seeds": 6})
+        help = "Each defense gets the best of three, chosen on two other seeds. This takes about three times as long."
+        if st.toggle("Tune the learning rate", help=help):
+            fairness["tune"] = {"training.lr": LEARNING_RATES}
         st.caption("Methods have their default settings here. For others, and for any other key, use a file.")
     if not (defenses and attacks and shares):
         st.info("Choose at least one defense, one attack and one share of attackers.")
@@ -88,7 +102,49 @@ def _own() -> dict[str, Any] | None:
     counts = sorted({max(1, round(share * values["clients"] / 100)) for share in shares})
     mixes = [[{"name": name, "clients": count}] for name in attacks for count in counts]
     grid = {"seed": list(range(values["seed"], values["seed"] + seeds)), "defense": defenses, "attacks": [[], *mixes]}
-    return json.loads(json.dumps(values), object_hook=_without_none) | {"sweep": grid}
+    return json.loads(json.dumps(values), object_hook=_without_none) | fairness | {"sweep": grid}
+
+
+def _defenses() -> dict[str, type[Defense]]:
+    return {name: method for name, method in Defense.nestable().items() if method.kind == "defense"}
+
+
+def _fairness(rules: dict[str, Any]) -> dict[str, Any]:
+    tell, most = (Rules.model_fields[key] for key in ("tell_attackers", "most_seeds"))
+    most_seeds = st.number_input(str(most.title), 1, 1000, rules.get("most_seeds"), help=most.description)
+    tell_attackers = st.toggle(str(tell.title), rules.get("tell_attackers", False), help=tell.description)
+    chosen = rules | {"tell_attackers": tell_attackers, "most_seeds": most_seeds}
+    chosen = {key: value for key, value in chosen.items() if value}
+    return {"contest": chosen} if chosen else {}
+
+
+def _with_more(title: str, key: str, listed: list[Any], offered: dict[str, Any]) -> list[Any]:
+    """An axis's values, which keep their settings, and any that the user adds."""
+    own = dict(zip(axis_labels(key, listed), listed, strict=True))
+    options = own | {label: value for label, value in offered.items() if label not in own}
+    return [options[label] for label in st.multiselect(title, options, list(own))]
+
+
+def _copy(original: stored_sweep.StoredSweep) -> dict[str, Any] | None:
+    plain(f"A copy of “{original.name}”. The runs that both have are not computed again.", "body")
+    values = dict(original.definition)
+    grid = values["sweep"] = dict(values["sweep"])
+    left, right = st.columns(2, gap="large")
+    with left:
+        values["name"] = st.text_input("Name", original.name, max_chars=limits.NAME_LENGTH)
+        if not any(key.startswith("defense.") for key in grid) and not isinstance(grid.get("defense"), dict):
+            listed = grid.get("defense") or [values.get("defense", "fedavg")]
+            offered = {method.title: name for name, method in _defenses().items()}
+            grid["defense"] = _with_more("Defenses", "defense", listed, offered)
+        if isinstance(grid.get("attacks"), list):
+            count = max((attack.clients for run in original.runs.values() for attack in attacks_of(run)), default=1)
+            mixes = [[{"name": name, "clients": count}] for name in Attack.nestable()]
+            offered = dict(zip(axis_labels("attacks", mixes), mixes, strict=True))
+            grid["attacks"] = _with_more("Attacks", "attacks", grid["attacks"], offered)
+        values |= _fairness(values.pop("contest", {}))
+    with right:
+        text = st.text_area("All of its settings", write_toml(values), height=340, help="Edit anything else here.")
+    return read_toml(text.encode())
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:
@@ -103,15 +159,16 @@ def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_
         if cell.experiment and not cell.experiment.data.is_ready():
             raise InputError(f"{cell.experiment.data.title} is not on this machine yet. Download it on the Data page.")
     prepared = sweep_launch.prepare(sweep)
-    experiments = [experiment for experiment, _ in prepared.experiments.values()]
-    return prepared, sweep_launch.core_seconds(experiments) / len(experiments)
+    experiments = [experiment for experiment, _ in prepared.batch.experiments.values()]
+    return prepared, cells.core_seconds(experiments) / len(experiments)
 
 
 def _launcher(values: dict[str, Any]) -> None:
     prepared, seconds = _prepared(values, [plugin.digest for plugin in plugins.refresh()])
-    missing = len(prepared.missing(open_store()))
-    st.write(vocabulary.sweep_cost(len(prepared.experiments), missing, seconds * missing / pool.capacity()))
-    if problems := [cell["problem"] for cell in prepared.cells if cell["problem"]]:
+    missing = len(prepared.batch.missing(open_store()))
+    cost = vocabulary.sweep_cost(len(prepared.batch.experiments), missing, seconds * missing / pool.capacity())
+    st.write(cost, prepared.what_follows())
+    if problems := [cell["problem"] for cell in prepared.batch.cells if cell["problem"]]:
         count = formatting.plural(len(problems), "run")
         st.warning(literal(f"{count} cannot work and will be marked so. {problems[0]}"))
     # The address comes from the command line: Dask runs whatever a scheduler sends, so no visitor may name one.
@@ -122,5 +179,6 @@ def _launcher(values: dict[str, Any]) -> None:
     )
     if st.button("Start the contest", type="primary", icon=":material/play_arrow:"):
         with st.spinner("Queueing the runs"):
-            st.query_params["sweep"] = str(actions.start_sweep(prepared, scheduler if remote else None))
+            sweep_id = actions.start_sweep(prepared, scheduler if remote else None)
+        st.query_params.from_dict({"sweep": str(sweep_id)})
         st.rerun()

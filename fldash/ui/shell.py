@@ -15,7 +15,7 @@ from fldash.reports.tables import table_html
 from fldash.results.stored_sweep import StoredSweep
 from fldash.runs import StorageError, open_store
 from fldash.runs.workers import pool
-from fldash.studies import sweep_control
+from fldash.studies import steward, sweep_control
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +42,8 @@ def keep_runs_going(sweep: StoredSweep | None = None, *, standby: bool = False) 
     store = open_store()
     has_requeued = sweep is not None and sweep_control.resume(store, sweep, only_lost=True)
     pool.ensure_workers(store, standby=standby)
+    if sweep:
+        steward.ensure_steward(store, sweep)
     return has_requeued
 
 

@@ -14,7 +14,8 @@ from fldash.core.toml_files import read_toml
 from fldash.presets import preset_names, preset_values
 from fldash.reports import sweep_files
 from fldash.results import stored_sweep
-from fldash.results.standings import SweepResults, separation
+from fldash.results.separation import separation
+from fldash.results.standings import SweepResults
 from fldash.runs import RunStore, runner
 from fldash.runs.workers import cluster, pool
 from fldash.studies import sweep_control

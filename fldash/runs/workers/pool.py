@@ -31,7 +31,7 @@ class _Started(NamedTuple):
 
 
 _started: list[_Started] = []
-_dispatchers: dict[Path, subprocess.Popen[bytes]] = {}
+_singles: dict[Path, subprocess.Popen[bytes]] = {}
 _starting = threading.Lock()
 
 
@@ -54,7 +54,7 @@ def ensure_workers(store: RunStore, *, standby: bool = False) -> None:
         wanted = runs.count(connection, ACTIVE) if runs.count(connection, ["queued"]) else 0
         clusters = runs.waiting_clusters(connection)
     for address in clusters:
-        _ensure_dispatcher(store.folder, address)
+        ensure_process(store.folder, dispatcher_path(store.folder, address), "fldash.runs.workers.cluster", address)
     wanted = min(max(wanted, STANDBY_WORKERS if standby and not is_read_only() else 0), capacity())
     if not wanted:
         return
@@ -74,11 +74,11 @@ def dispatcher_path(folder: Path, address: str) -> Path:
     return folder / "locks" / f"cluster-{hashlib.sha256(address.encode()).hexdigest()[:16]}.lock"
 
 
-def _ensure_dispatcher(folder: Path, address: str) -> None:
-    lock = dispatcher_path(folder, address)
+def ensure_process(folder: Path, lock: Path, *command: str) -> None:
+    """Start a module that holds `lock` while it lives, unless it is running or starting already."""
     with _starting:
-        if not (lock in _dispatchers and _dispatchers[lock].poll() is None) and not is_held(lock):
-            _dispatchers[lock] = _spawn(folder, "fldash.runs.workers.cluster", address)
+        if not (lock in _singles and _singles[lock].poll() is None) and not is_held(lock):
+            _singles[lock] = _spawn(folder, *command)
 
 
 def _spawn(folder: Path, *command: str) -> subprocess.Popen[bytes]:

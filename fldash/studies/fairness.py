@@ -1,0 +1,53 @@
+"""What makes a sweep's runs comparable: all hold back the same rows, and rules may be told how many attack."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+
+from fldash.core.errors import InputError
+from fldash.defenses.requirements import requirements, told
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import preflight
+from fldash.engine.population import server_samples
+from fldash.studies.sweep import Sweep
+
+
+def attackers_a_round(experiment: Experiment) -> int:
+    """On average, rounded up."""
+    return 0 if experiment.attack_free else math.ceil(experiment.attackers * experiment.per_round / experiment.clients)
+
+
+class Fairness:
+    def __init__(self, sweep: Sweep) -> None:
+        self._tell_attackers = sweep.rules.tell_attackers
+        cells = [*sweep.templates.values(), *sweep.trials()]
+        self._experiments = [cell.experiment for cell in cells if cell.experiment]
+
+    @cached_property
+    def _most_attackers(self) -> int:
+        return max(map(attackers_a_round, self._experiments))
+
+    @cached_property
+    def _held_back(self) -> dict[str, int]:
+        """By data set: the most clean samples that any defense needs, among those that can work on it."""
+        most: dict[str, int] = {}
+        for experiment in self._experiments:
+            needed = requirements(experiment.rule).server_samples
+            if needed > most.get(experiment.data.name, 0):
+                with suppress(InputError):
+                    preflight(experiment)
+                    most[experiment.data.name] = needed
+        return most
+
+    def applied_to(self, experiment: Experiment) -> Experiment:
+        if self._tell_attackers:
+            # With nobody attacking, a rule still plans for the worst. That is its cost.
+            attackers = attackers_a_round(experiment) or self._most_attackers
+            defense = told(experiment.defense, attackers, experiment.per_round)
+            experiment = experiment.changed({"defense": defense.to_dict()})
+        if common := self._held_back.get(experiment.data.name):
+            data = experiment.data.load()
+            own = server_samples(experiment, data, requirements(experiment.rule).server_samples)
+            if own != (shared := server_samples(experiment, data, common)):
+                experiment = experiment.changed({"data.server_samples": shared})
+        return experiment
