@@ -1,10 +1,12 @@
 """Verified downloads of data files."""
 
+import bz2
 import gzip
 import hashlib
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +14,8 @@ from fldash.core.errors import InputError, Problem
 
 Progress = Callable[[str, int, int], None]
 """Called with the file's name, the bytes received and the bytes in all (0 if unknown)."""
+
+OPENERS: dict[str, Callable[[Path], gzip.GzipFile | bz2.BZ2File]] = {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -28,6 +32,8 @@ class Download:
     """`algorithm:digest` of the file as it is served."""
     unpacked_md5: str | None = None
     """For .gz files, whose packed bytes differ between mirrors."""
+    mirrors: tuple[str, ...] = ()
+    """Other folders on the web that hold the file, each ending in a slash. They are tried in order if `url` fails."""
 
     @property
     def filename(self) -> str:
@@ -36,34 +42,71 @@ class Download:
     def spellings(self, folder: Path) -> list[Path]:
         """Where the file may lie: people unpack what they download."""
         path = folder / self.filename
-        return [path, path.with_suffix("")] if path.suffix in (".gz", ".bz2") and not self.checksum else [path]
+        return [path, path.with_suffix("")] if path.suffix in OPENERS and not self.checksum else [path]
 
     def fetch(self, folder: Path, progress: Progress | None) -> Path:
+        failures = []
+        for url in (self.url, *(mirror + self.filename for mirror in self.mirrors)):
+            try:
+                return self._fetch_from(url, folder, progress)
+            except (OSError, ValueError) as error:
+                failures.append(f"{url} ({_cause(error)})")
+        message = (
+            f"Could not download {' or '.join(failures)}. Try again, or put {self.filename} into {folder} "
+            "yourself, or choose fashion_mini, which needs no download."
+        )
+        raise InputError(Problem("data.name", message))
+
+    def _fetch_from(self, url: str, folder: Path, progress: Progress | None) -> Path:
         import pooch
 
         reporter = _Reporter(self.filename, progress) if progress else False
         downloader = pooch.HTTPDownloader(progressbar=reporter, timeout=20, chunk_size=1 << 18)
-        pooch.get_logger().setLevel("WARNING")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # The file gets its real name only once it is whole and verified.
-            with TemporaryDirectory(dir=folder) as scratch:
-                path = Path(pooch.retrieve(self.url, self.checksum, self.filename, scratch, downloader=downloader))
-                if self.unpacked_md5 and hashlib.md5(read_bytes(path)).hexdigest() != self.unpacked_md5:
-                    raise ValueError("its checksum is wrong")
-                return path.replace(folder / self.filename)
-        except (OSError, ValueError, EOFError) as error:
-            message = (
-                f"Could not download {self.url} ({_cause(error)}). Try again, or put {self.filename} into {folder} "
-                "yourself, or choose fashion_mini, which needs no download."
-            )
-            raise InputError(Problem("data.name", message)) from error
+        folder.mkdir(parents=True, exist_ok=True)
+        # The file gets its real name only once it is whole and verified.
+        with TemporaryDirectory(dir=folder) as scratch:
+            path = Path(scratch) / self.filename
+            downloader(url, path, None)
+            self._verify(path)
+            return path.replace(folder / self.filename)
+
+    def _verify(self, path: Path) -> None:
+        if self.checksum:
+            algorithm, _, wanted = self.checksum.rpartition(":")
+            with path.open("rb") as file:
+                found = hashlib.file_digest(file, algorithm or "sha256").hexdigest()
+            if found != wanted.lower():
+                raise ValueError("its checksum is wrong")
+        if self.unpacked_md5:
+            if _unpacked_md5(path) != self.unpacked_md5:
+                raise ValueError("its checksum is wrong")
+        elif path.suffix in OPENERS and not self.checksum:
+            # With nothing to compare with, unpacking still shows up a cut file, or a network's sign-in page.
+            _unpacked_md5(path)
+
+
+def _unpacked_md5(path: Path) -> str:
+    damaged = ValueError("what arrived is not a whole archive")
+    if path.stat().st_size == 0:  # which gzip reads without complaint
+        raise damaged
+    opener = OPENERS.get(path.suffix, FileIO)
+    try:
+        with opener(path) as file:
+            return hashlib.file_digest(file, "md5").hexdigest()
+    except (OSError, EOFError, zlib.error) as error:
+        raise damaged from error
 
 
 def _cause(error: Exception) -> str:
-    from requests import ConnectionError, Timeout
+    from requests import exceptions
 
-    return "the server cannot be reached" if isinstance(error, ConnectionError | Timeout) else str(error)
+    if isinstance(error, exceptions.HTTPError) and error.response is not None:
+        return f"the server answers {error.response.status_code}"
+    if isinstance(error, exceptions.ChunkedEncodingError):
+        return "the connection broke off"
+    if isinstance(error, exceptions.ConnectionError | exceptions.Timeout):
+        return "the server cannot be reached"
+    return str(error)
 
 
 class _Reporter:

@@ -28,8 +28,9 @@ def read_idx(content: bytes, dimensions: int) -> np.ndarray:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def _idx_downloads(address: str, *md5s: str) -> tuple[Download, ...]:
-    return tuple(Download(f"{address}{name}.gz", unpacked_md5=md5) for name, md5 in zip(IDX_FILES, md5s, strict=True))
+def _idx_downloads(address: str, *md5s: str, mirrors: tuple[str, ...] = ()) -> tuple[Download, ...]:
+    files = zip(IDX_FILES, md5s, strict=True)
+    return tuple(Download(f"{address}{name}.gz", unpacked_md5=md5, mirrors=mirrors) for name, md5 in files)
 
 
 def _idx_dataset(files: list[Path], class_names: list[str]) -> Dataset:
@@ -74,6 +75,7 @@ class FashionMnist(DataSource):
         "9018921c3c673c538a1fc5bad174d6f9",
         "8181f5470baa50b63fa0f6fddb340f0a",
         "15d484375f8d13e6eb1aabb0c3f46965",
+        mirrors=("https://storage.googleapis.com/tensorflow/tf-keras-datasets/",),
     )
 
     @classmethod
@@ -94,6 +96,7 @@ class Mnist(DataSource):
         "a25bea736e30d166cdddb491f175f624",
         "2646ac647ad5339dbf082846283269ea",
         "27ae3e4e09519cfbb04c329615203637",
+        mirrors=("https://storage.googleapis.com/cvdf-datasets/mnist/",),
     )
 
     @classmethod
