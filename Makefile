@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint browser benchmark
+.PHONY: run test integration lint browser nginx benchmark
 
 run: .venv/installed
 	$(BIN)/fldash ui $(ARGS)
 
 test: lint browser
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# Slow: real proxies, clusters and federations, all on loopback.
+integration: browser nginx
+	$(BIN)/pytest tests/integration $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,6 +24,9 @@ benchmark: .venv-peers/installed
 
 browser: .venv/installed-dev
 	@sh scripts/install_browser.sh $(BIN)
+
+nginx:
+	@sh scripts/install_nginx.sh build/programs
 
 # The pinned versions go first: on its own, the open range for torch takes the newest build, of several GB.
 .venv/installed: requirements.txt pyproject.toml

@@ -55,9 +55,9 @@ def serve(home, *options, command=FLDASH, environment=None, address="127.0.0.1")
 
 
 class Visitor:
-    def __init__(self, browser, url, size=(1366, 768), scheme="light"):
+    def __init__(self, browser, url, size=(1366, 768), scheme="light", **options):
         viewport = {"width": size[0], "height": size[1]}
-        self.context = browser.new_context(base_url=url, viewport=viewport, color_scheme=scheme)
+        self.context = browser.new_context(base_url=url, viewport=viewport, color_scheme=scheme, **options)
         self.context.set_default_timeout(60_000)
         self.page, self.outside, self.errors = self.context.new_page(), [], []
         own = (url, "data:", "blob:")

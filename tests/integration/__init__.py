@@ -1,0 +1,1 @@
+"""Slow tests against real programs, all on loopback. `make integration` installs those and runs the tests."""
