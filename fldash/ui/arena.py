@@ -45,9 +45,7 @@ def show() -> None:
                 width=320,
             )
         if not (wants_form or is_read_only()):
-            st.button(
-                "New contest", icon=":material/add:", on_click=lambda: st.query_params.from_dict({"sweep": "new"})
-            )
+            st.button("New contest", icon=":material/add:", on_click=_go_to, args=("new",))
     if wants_form:
         from fldash.ui import arena_form
 

@@ -3,8 +3,12 @@ import re
 import tomli_w
 from playwright.sync_api import expect
 
-from tests.browser.driver import plot, settle, traces
-from tests.helpers import HOSTILE_NAME, SMALL
+from fldash.results import stored_sweep
+from fldash.studies.sweep import Sweep
+from fldash.studies.sweep_launch import launch_sweep, prepare
+from tests.browser.driver import Visitor, choose, plot, settle, traces
+from tests.data.samples import add_clinics
+from tests.helpers import HOSTILE_NAME, SMALL, drain, wait_for
 
 
 def test_a_contest_fills_in_and_a_cell_leads_to_a_run(page, served):
@@ -26,5 +30,52 @@ def test_a_contest_fills_in_and_a_cell_leads_to_a_run(page, served):
     settle(page)
     assert [row[1] for row in traces(page, "Each defense against")[0]["text"]] == ["cannot work"] * 2
     plot(page, "Each defense against").locator(".nsewdrag").click(position={"x": 30, "y": 10}, force=True)
+    expect(page.get_by_role("link", name="Seed 5")).to_be_in_viewport()
     page.get_by_role("link", name="Seed 5").click()
     expect(page.get_by_role("heading", name=re.compile("Median · .*1 attacker"))).to_be_visible()
+
+
+def finished_contest(store, name):
+    values = SMALL | {"name": name, "rounds": 8, "attacks": [{"name": "sign_flip", "clients": 2, "scale": 9}]}
+    sweep_id = launch_sweep(store, prepare(Sweep.parse(values | {"sweep": {"defense": ["median", "fedavg"]}})))
+    drain(store)
+    wait_for(lambda: not stored_sweep.load(store, sweep_id).is_active)
+    return stored_sweep.load(store, sweep_id)
+
+
+def test_the_answer_leads_on_and_a_damaged_contest_is_mended(page, served):
+    sweep = finished_contest(served, "Mended")
+    served.remove([sweep.cells[0]["controls"]["attack_free"]])
+    page.goto(f"/arena?sweep={sweep.id}")
+    expect(page.get_by_text("This contest is incomplete")).to_be_visible()
+    expect(page.get_by_text("2 of 3 runs done, 1 deleted")).to_be_visible()
+    page.get_by_role("button", name="Compute them again").click()
+    page.get_by_role("button", name="Use the winner in Flower").click()
+    expect(page.get_by_role("dialog")).to_contain_text("'name': 'median'")
+    page.keyboard.press("Escape")
+
+    page.get_by_role("button", name="Edit a copy").click()
+    page.get_by_role("combobox", name="Defenses").fill("Bulyan")
+    page.get_by_role("option", name="Bulyan").click()
+    page.keyboard.press("Escape")
+    expect(page.get_by_text("4 runs, controls included; 3 stored already")).to_be_visible()
+
+    add_clinics("wards")
+    page.goto("/arena?sweep=new")
+    page.get_by_role("radio", name="My own choice").click()
+    choose(page, "Data set", "wards")
+    expect(page.get_by_text("The clients are its 4 sites.")).to_be_visible()
+
+
+def test_the_grid_is_legible_on_a_dark_phone(browser, server, served):
+    sweep = finished_contest(served, "Dark")
+    with Visitor(browser, server.url, (390, 800), "dark") as visitor:
+        page = visitor.page
+        page.goto(f"/arena?sweep={sweep.id}")
+        labels = plot(page, "Each defense against").locator(".heatmap-label text")
+        expect(labels).to_have_count(2)
+        for fill in labels.evaluate_all("labels => labels.map(label => getComputedStyle(label).fill)"):
+            assert min(map(int, re.findall(r"\d+", fill)[:3])) > 180
+        first, second = (label.bounding_box() for label in labels.all())
+        assert first["x"] + first["width"] < second["x"]
+        assert page.evaluate("document.querySelector('[data-testid=stMain]').scrollWidth") <= 390
