@@ -1,5 +1,6 @@
 """The base of every defense, and how recipes of stages are put in order."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from fldash.core import limits
 from fldash.core.errors import Problem
 from fldash.core.method import Method
+from fldash.defenses.conditions import Conditions, no_majority
 from fldash.defenses.round import Round, SkipRound
 
 
@@ -45,6 +47,8 @@ class Defense(Method):
     """Whether it looks at layers, or runs the model."""
     needs_encrypting_clients: ClassVar[bool] = False
     mixes: ClassVar[bool] = False
+    acts_alone: ClassVar[bool] = True
+    """False if it only helps a later rule, and is an average without one."""
 
     def apply(self, round: Round) -> None:
         raise NotImplementedError
@@ -77,6 +81,21 @@ class Defense(Method):
         """What is allowed but probably not meant."""
         return []
 
+    def rows_to_act(self) -> int:
+        """The fewest rows among which it can treat one differently from the others."""
+        return 1
+
+    def why_idle(self, conditions: Conditions) -> str:
+        """Why it can never do what it is for in such a run, and the way out. Empty if it can."""
+        if conditions.rows >= self.rows_to_act():
+            return ""
+        cause = f"{self.title} can tell no update from another among {conditions.rows}; it needs {self.rows_to_act()}."
+        return f"{cause} {no_majority(conditions.clients) or 'Add clients.'}"
+
+    def blends_all(self, conditions: Conditions) -> bool:
+        """Whether every row that it hands on is the average of all."""
+        return False
+
     def validation_samples(self) -> int:
         """How many clean samples the server needs, to try updates on."""
         return 0
@@ -102,6 +121,9 @@ class Stage(Defense):
 
 class AssumesAttackers(Defense):
     """A rule that is told how many attackers to expect. It is never told how many there are."""
+
+    without_f: ClassVar[str] = ""
+    """If it cannot act when f is 0, what it then does, such as "trims nothing"."""
 
     f: int | None = Field(
         None,
@@ -133,6 +155,17 @@ class AssumesAttackers(Defense):
 
     def planned_f(self, rows: int, arrived: int | None = None) -> int:
         return self.largest_f(rows, (arrived or rows) // 4) if self.f is None else self.f
+
+    def plans_for_none(self, conditions: Conditions) -> bool:
+        return self.uses_f() and not self.planned_f(conditions.rows, conditions.clients)
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if not (self.without_f and self.plans_for_none(conditions)):
+            return super().why_idle(conditions)
+        cause = f"{self.title} plans for no attacker among {conditions.rows} updates, so it {self.without_f}."
+        needed = self.rows_for(1)
+        way_out = "Set f to 1 or more." if needed <= conditions.rows else f"It needs {needed} to withstand one."
+        return f"{cause} {no_majority(conditions.clients) or way_out}"
 
     def attackers(self, round: Round) -> int:
         """This round's f: one less for each invalid update, and lowered until it fits the rows that came."""
@@ -176,6 +209,13 @@ def recipe(defense: Defense) -> list[Defense]:
     if not any(map(combines, steps)):
         steps.append(Mean())
     return sorted(steps, key=lambda step: step.phase)
+
+
+def steps_with_rows(defense: Defense, rows: int) -> Iterator[tuple[Defense, int]]:
+    """Each step as it runs, with the fewest rows that reach it."""
+    for step in recipe(defense):
+        yield step, rows
+        rows = step.rows_left(rows)
 
 
 def run_step(step: Defense, round: Round) -> None:

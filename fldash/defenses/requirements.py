@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fldash.core import limits
 from fldash.core.errors import Problem
-from fldash.defenses.base import AssumesAttackers, Defense, recipe, steps_of
+from fldash.defenses.base import AssumesAttackers, Defense, recipe, steps_of, steps_with_rows
+from fldash.defenses.conditions import no_majority
+from fldash.defenses.idleness import idleness
+
+MANY_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def requirements(defense: Defense) -> Requirements:
 
 def round_problems(defense: Defense, clients: int, holder: str = "this experiment has") -> list[Problem]:
     """What rules the defense out with so many clients a round, and what to use instead."""
-    for step, rows in _steps_with_rows(defense, clients):
+    for step, rows in steps_with_rows(defense, clients):
         if step.rows_needed() > rows:
             return [_too_few(defense, step, rows, clients, holder)]
         if problems := step.problems(rows):
@@ -56,14 +61,14 @@ def round_problems(defense: Defense, clients: int, holder: str = "this experimen
 
 
 def round_warnings(defense: Defense, clients: int) -> list[str]:
-    return [warning for step, rows in _steps_with_rows(defense, clients) for warning in step.warnings(rows)]
+    return [warning for step, rows in steps_with_rows(defense, clients) for warning in step.warnings(rows)]
 
 
 def planned_attackers(defense: Defense, clients: int) -> int | None:
     """The f that it works with in a round of so many clients; of several steps, the lowest. None if it uses none."""
     planned = [
         step.planned_f(rows, clients)
-        for step, rows in _steps_with_rows(defense, clients)
+        for step, rows in steps_with_rows(defense, clients)
         if isinstance(step, AssumesAttackers) and step.uses_f()
     ]
     return min(planned, default=None)
@@ -107,24 +112,40 @@ def _with_steps(defense: Defense, steps: Iterator[Defense]) -> Defense:
     return Defense.parse({"name": "stack", "stages": [new for _, new in pairs]})
 
 
-def _steps_with_rows(defense: Defense, rows: int) -> Iterator[tuple[Defense, int]]:
-    """Each step, with the fewest rows that reach it."""
-    for step in recipe(defense):
-        yield step, rows
-        rows = step.rows_left(rows)
-
-
 def _too_few(defense: Defense, step: Defense, rows: int, clients: int, holder: str) -> Problem:
     setting = step.setting_that_needs_rows()
     written = step if defense.is_wrapper else defense
     rule = written.title if setting == "name" else f"{written.title} with {setting}={getattr(step, setting)}"
     have = f"{holder} {rows}" if rows == clients else f"the stages before it leave {rows} of {clients}"
-    lower = f"Lower {setting}, or add clients. " if setting != "name" and step.fewest_rows() <= rows else ""
-    *others, last = [
-        name
-        for name, other in Defense.registered().items()
-        if other.is_fallback and name != defense.name and requirements(other()).rows <= clients
-    ]
     cause = f"{rule} needs at least {step.rows_needed()} clients a round, and {have}."
-    way_out = f"{lower}With {clients} you can use {', '.join(others)} or {last}."
+    if reason := no_majority(clients):
+        way_out = f"{reason} Add clients."
+    else:
+        *others, last = _fallbacks(defense, clients)
+        remedy = f"Lower {setting}, or add clients." if _lowering_helps(step, setting, rows) else "Add clients."
+        way_out = f"{remedy} With {clients} you can use {', '.join(others)} or {last}."
     return Problem(setting if step is defense else "name", f"{cause} {way_out}")
+
+
+def _lowering_helps(step: Defense, setting: str, rows: int) -> bool:
+    """An f of 0 would be accepted, but withstands nobody."""
+    if isinstance(step, AssumesAttackers) and step.uses_f():
+        return step.rows_for(1) <= rows
+    return setting != "name" and step.fewest_rows() <= rows
+
+
+def _fallbacks(refused: Defense, clients: int) -> Iterator[str]:
+    """The other usual rules that can act on so many clients, with the setting that they need for it."""
+    for name, method in Defense.registered().items():
+        if not method.is_fallback or name == refused.name:
+            continue
+        if _can_act(method(), clients):
+            yield name
+        elif issubclass(method, AssumesAttackers) and _can_act(method(f=1), clients):
+            yield f"{name} with f=1"
+
+
+def _can_act(defense: Defense, clients: int) -> bool:
+    if requirements(defense).rows > clients:
+        return False
+    return not idleness(defense, clients=clients, rounds=limits.ROUNDS, classes=MANY_CLASSES).is_idle

@@ -10,6 +10,7 @@ import torch
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem, refuse
 from fldash.data import Dataset
+from fldash.defenses.idleness import idleness
 from fldash.defenses.requirements import Requirements, requirements, round_warnings
 from fldash.engine.experiment import Experiment
 from fldash.engine.population import Population, populate
@@ -32,6 +33,8 @@ class Plan:
     device: torch.device
     memory_bytes: float
     warnings: list[str]
+    is_idle: bool
+    """Whether the defense can never act under these settings. The warnings say why."""
 
 
 def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
@@ -59,7 +62,9 @@ def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     device = torch.device("cuda" if experiment.device != "cpu" and torch.cuda.is_available() else "cpu")
     needs = memory_needs(experiment, required, data, network, population)
     _check_memory(needs, device)
-    return Plan(experiment, required, data, network, population, device, sum(needs.values()), _warnings(experiment))
+    idle = idleness(experiment.rule, clients=experiment.per_round, rounds=experiment.rounds, classes=data.classes)
+    warnings = idle.reasons + _warnings(experiment)
+    return Plan(experiment, required, data, network, population, device, sum(needs.values()), warnings, idle.is_idle)
 
 
 def memory_needs(

@@ -80,6 +80,10 @@ class OneVoice(Stage):
     def fewest_rows(self) -> int:
         return 1
 
+    def rows_to_act(self) -> int:
+        # Of three, the closest pair sets the usual distance itself.
+        return 4
+
     def vectors_per_client(self) -> int:
         return 1
 
@@ -129,6 +133,10 @@ class SharedExcess(Stage):
     width: float = _width(8)
     memory: int = _memory()
 
+    def rows_to_act(self) -> int:
+        # Of four, a pair that oversteps raises the threshold to its own score.
+        return 5
+
     def vectors_per_client(self) -> int:
         return 1
 
@@ -165,6 +173,10 @@ class SameWay(Stage):
     )
     memory: int = _memory()
 
+    def rows_to_act(self) -> int:
+        # Each of two lies one median absolute deviation from their median.
+        return 3 if self.width >= 1 else 2
+
     def _too_low(self, cosines: np.ndarray, trusted: np.ndarray) -> np.ndarray:
         usual = np.median(cosines[trusted])
         deviation = np.median(np.abs(cosines[trusted] - usual))
@@ -199,6 +211,9 @@ class WinsorizedMean(Stage):
     phase = Phase.COMBINE
 
     width: float = _width(3)
+
+    def rows_to_act(self) -> int:
+        return 3
 
     def apply(self, round: Round) -> None:
         capped = Updates(_capped(round, self.width))

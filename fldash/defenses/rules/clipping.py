@@ -9,8 +9,9 @@ from pydantic import Field
 from fldash.core import limits
 from fldash.core.rng import normal_like
 from fldash.defenses.base import Defense, Phase
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
-from fldash.kernels.geometry import clip_factors
+from fldash.kernels.geometry import LARGEST_NORM, clip_factors
 
 
 class CenteredClipping(Defense):
@@ -29,6 +30,15 @@ class CenteredClipping(Defense):
         "auto", title="Radius (tau)", description="A distance, or auto: the median distance from the last aggregate."
     )
     iters: int = Field(1, ge=1, le=1000, title="Iterations", description="How often the pull is repeated each round.")
+
+    def rows_to_act(self) -> int:
+        return 2
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if self.tau == "auto":
+            return super().why_idle(conditions)
+        unreachable = "No valid update lies as far off as this radius, so this is a plain average. Lower tau."
+        return unreachable if self.tau >= 2 * LARGEST_NORM else ""
 
     def apply(self, round: Round) -> None:
         center = round.memory.get("center", round.zeros()).to(round.params)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem
 from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.kernels import order
 from fldash.kernels.geometry import column_blocks, to_numpy
@@ -27,6 +28,9 @@ class Median(AssumesAttackers):
     def uses_f(self) -> bool:
         return False
 
+    def rows_to_act(self) -> int:
+        return 3
+
     def apply(self, round: Round) -> None:
         updates = round.updates
         median, shares = order.trimmed_mean(updates.matrix, (len(updates) - 1) // 2)
@@ -44,6 +48,7 @@ class TrimmedMean(AssumesAttackers):
     assumes = "No more attackers than are trimmed from each end."
     phase = Phase.COMBINE
     is_fallback = True
+    without_f = "trims nothing and is a plain average"
 
     beta: float | None = Field(
         None, ge=0, lt=0.5, title="Share trimmed (beta)", description="From each end, instead of giving f."
@@ -58,14 +63,17 @@ class TrimmedMean(AssumesAttackers):
     def uses_f(self) -> bool:
         return self.beta is None
 
+    def rows_to_act(self) -> int:
+        return 3
+
     def _trim_by_share(self, rows: int) -> int | None:
         return None if self.beta is None else min(math.floor(self.beta * rows + 1e-9), (rows - 1) // 2)
 
-    def warnings(self, rows: int) -> list[str]:
-        if self._trim_by_share(rows) or (self.beta is None and self.planned_f(rows)):
-            return []
-        cause = f"With {rows} clients a round this trimmed mean trims nothing, so it is a plain average."
-        return [f"{cause} Raise f or beta."]
+    def why_idle(self, conditions: Conditions) -> str:
+        reason = super().why_idle(conditions)
+        if reason or self._trim_by_share(conditions.rows) != 0:
+            return reason
+        return f"Of {conditions.rows} updates this trimmed mean trims nothing, so it is a plain average. Raise beta."
 
     def apply(self, round: Round) -> None:
         trim = self._trim_by_share(len(round))
@@ -92,6 +100,9 @@ class Huber(AssumesAttackers):
 
     def uses_f(self) -> bool:
         return False
+
+    def rows_to_act(self) -> int:
+        return 3
 
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix
@@ -125,6 +136,7 @@ class MeanAroundMedian(AssumesAttackers):
     paper = "Xie, Koyejo and Gupta, 2018"
     assumes = "At most f attackers, fewer than half of all."
     phase = Phase.COMBINE
+    without_f = "drops nothing and is a plain average"
 
     def apply(self, round: Round) -> None:
         keep = len(round) - self.attackers(round)

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from fldash.defenses.base import Defense
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.kernels.geometry import Updates, ratio, to_numpy
 
@@ -52,6 +53,12 @@ class DeepSight(Defense):
 
     def rows_needed(self) -> int:
         return 3
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if conditions.classes > 2:
+            return ""
+        cause = f"With two classes, training moves both outputs equally, so {self.title} suspects no trained update."
+        return f"{cause} Only its clipping is measured. Choose another defense."
 
     def _answer_ratios(self, round: Round) -> np.ndarray:
         """[seeds, rows, classes]: each model's mean output, as a multiple of the global model's."""

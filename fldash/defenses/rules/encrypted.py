@@ -11,6 +11,7 @@ from pydantic import Field
 
 from fldash.core.errors import Problem
 from fldash.defenses.base import Defense, Phase
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round, SkipRound
 from fldash.kernels.geometry import tensor_like, to_numpy
 
@@ -76,6 +77,9 @@ class EncryptedMean(Defense):
     def problems(self, rows: int) -> list[Problem]:
         message = 'The encrypted average needs TenSEAL. Install it with: pip install "fldash[he]"'
         return [] if find_spec("tenseal") else [Problem("name", message)]
+
+    def why_idle(self, conditions: Conditions) -> str:
+        return "The encrypted average hides the updates, and so can leave out or shorten no attacker's."
 
     def apply(self, round: Round) -> None:
         if self.max_norm and round.sampling is None:  # outside a simulation, this call plays the clients too

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from fldash.core.errors import InputError, Problem
 from fldash.core.rng import normal_like
 from fldash.defenses.base import Defense, Mean, Phase, Stage
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.kernels.clustering import NO_CLUSTER, majority_cluster
 
@@ -63,6 +64,11 @@ class ClipToMedianNorm(Stage):
 
     factor: float = Field(1.0, gt=0, le=1e6, title="Factor", description="The bound, as a multiple of the median size.")
 
+    def rows_to_act(self) -> int:
+        if self.factor < 1:
+            return 1
+        return 2 if self.factor < 2 else 3  # of two sizes, neither is over twice their median
+
     def apply(self, round: Round) -> None:
         round.clip_to(self.factor * float(np.median(round.all_norms)))
 
@@ -76,6 +82,9 @@ class BoundNoise(Stage):
     phase = Phase.FINISH
 
     noise_lambda: float = _noise_lambda()
+
+    def why_idle(self, conditions: Conditions) -> str:
+        return "" if self.noise_lambda else "No noise is added, because noise_lambda is 0."
 
     def apply(self, round: Round) -> None:
         facts = round.evidence.facts

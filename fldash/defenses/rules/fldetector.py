@@ -9,10 +9,14 @@ from torch import Tensor
 
 from fldash.core import limits
 from fldash.defenses.base import AssumesAttackers, Defense, Phase, recipe, run_step
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.kernels.geometry import ratio, row_norms, tensor_like, to_numpy
 
 REFERENCE_SAMPLES = 10
+FIRST_FORECAST = 3
+"""The first round with a forecast: it takes two to see how the aggregate changes."""
+FEWEST_SCORES = 3
 
 
 def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:
@@ -36,7 +40,7 @@ def _best_split(values: np.ndarray) -> tuple[float, float, float]:
 
 def outliers(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The higher of two clusters, if the gap statistic finds two."""
-    if len(scores) < 3 or not np.ptp(scores):
+    if len(scores) < FEWEST_SCORES or not np.ptp(scores):
         return np.zeros(len(scores), dtype=bool)
     scaled = (scores - scores.min()) / np.ptp(scores)
     *squares, border = _best_split(scaled)
@@ -67,6 +71,17 @@ class FlDetector(AssumesAttackers):
 
     def uses_f(self) -> bool:
         return self.base == "trimmed_mean"
+
+    def rows_to_act(self) -> int:
+        return FEWEST_SCORES
+
+    def why_idle(self, conditions: Conditions) -> str:
+        first = max(self.start_round, FIRST_FORECAST)
+        if conditions.rounds >= first:
+            return super().why_idle(conditions)
+        cause = f"{self.title} bans nobody before round {first}, and this run ends with round {conditions.rounds}."
+        way_out = "Lower start_round, or add rounds." if conditions.rounds >= FIRST_FORECAST else "Add rounds."
+        return f"{cause} Only its base rule, {self.base}, is measured. {way_out}"
 
     def vectors_per_client(self) -> int:
         return 2

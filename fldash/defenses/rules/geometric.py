@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fldash.core import limits
 from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.defenses.rules.mixing import group_means
 from fldash.kernels.geometry import Updates
@@ -32,6 +33,9 @@ class GeometricMedian(AssumesAttackers):
 
     def uses_f(self) -> bool:
         return False
+
+    def rows_to_act(self) -> int:
+        return 3
 
     def weights(self, updates: Updates) -> np.ndarray:
         """The median as a weighted mean of the rows. No iteration touches the full matrix."""
@@ -65,6 +69,7 @@ class MedianOfMeans(GeometricMedian):
     assumes = "Fewer than half of the groups hold an attacker."
     is_fallback = False
     mixes = True
+    without_f = "makes one group and is a plain average"
 
     groups: int | None = Field(None, ge=1, le=limits.CLIENTS, title="Groups", description="Left out: 2f + 1.")
 
@@ -76,6 +81,11 @@ class MedianOfMeans(GeometricMedian):
 
     def setting_that_needs_rows(self) -> str:
         return "groups" if self.groups else super().setting_that_needs_rows()
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if self.groups and self.groups < self.rows_to_act():
+            return f"With fewer than {self.rows_to_act()} groups, their median is their average. Raise groups."
+        return super().why_idle(conditions)
 
     def apply(self, round: Round) -> None:
         # A client keeps its place for the whole run. Newcomers are shuffled in behind the others.

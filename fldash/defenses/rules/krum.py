@@ -5,6 +5,7 @@ from pydantic import Field
 
 from fldash.core import limits
 from fldash.defenses.base import AssumesAttackers, Phase
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
 from fldash.kernels import order
 
@@ -47,6 +48,7 @@ class MultiKrum(Krum):
     name = "multi_krum"
     title = "Multi-Krum"
     is_fallback = True
+    without_f = "leaves nobody out and is a plain average"
 
     m: int | None = Field(
         None, ge=1, le=limits.CLIENTS, title="Updates kept (m)", description="Left out: all but f of them."
@@ -57,6 +59,12 @@ class MultiKrum(Krum):
 
     def setting_that_needs_rows(self) -> str:
         return "m" if self.m == self.rows_needed() else super().setting_that_needs_rows()
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if self.m is None:
+            return super().why_idle(conditions)
+        keeps_all = f"{self.title} keeps all {conditions.rows} updates, so it is a plain average. Lower m."
+        return keeps_all if self.m >= conditions.rows else ""
 
     def chosen(self, rows: int, f: int) -> int:
         return min(self.m or rows - f, rows)
@@ -70,6 +78,7 @@ class Bulyan(AssumesAttackers):
     paper = "El Mhamdi, Guerraoui and Rouault, ICML 2018"
     assumes = "At least 4f + 3 clients a round, and honest updates that lie close together."
     phase = Phase.COMBINE
+    without_f = "leaves nobody out and is a plain average"
 
     def rows_for(self, f: int) -> int:
         return 4 * f + 3

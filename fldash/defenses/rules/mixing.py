@@ -5,7 +5,9 @@ from pydantic import Field
 
 from fldash.core import limits
 from fldash.defenses.base import AssumesAttackers, Stage
+from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round
+from fldash.kernels.geometry import LARGEST_NORM
 
 
 def group_means(groups: np.ndarray) -> np.ndarray:
@@ -21,6 +23,10 @@ class NearestNeighborMixing(Stage, AssumesAttackers):
     title = "Nearest-neighbor mixing"
     paper = "Allouah et al., AISTATS 2023"
     mixes = True
+    without_f = "replaces every update by the plain average"
+
+    def blends_all(self, conditions: Conditions) -> bool:
+        return self.plans_for_none(conditions)
 
     def apply(self, round: Round) -> None:
         count = len(round) - self.attackers(round)
@@ -39,11 +45,20 @@ class Bucketing(Stage):
     title = "Bucketing"
     paper = "Karimireddy, He and Jaggi, ICLR 2022"
     mixes = True
+    acts_alone = False
 
     s: int = Field(2, ge=1, le=limits.CLIENTS, title="Bucket size (s)", description="The last may be smaller.")
 
     def rows_left(self, rows: int) -> int:
         return -(-rows // self.s)
+
+    def blends_all(self, conditions: Conditions) -> bool:
+        return self.s >= conditions.rows
+
+    def why_idle(self, conditions: Conditions) -> str:
+        if self.blends_all(conditions):
+            return f"One bucket holds all {conditions.rows} updates, so only their plain average goes on. Lower s."
+        return "Buckets of one update change nothing. Raise s." if self.s == 1 else ""
 
     def apply(self, round: Round) -> None:
         buckets = np.argsort(round.shuffled()) // self.s
@@ -61,6 +76,10 @@ class StaticClip(Stage):
 
     max_norm: float = Field(2.0, gt=0, title="Clip bound", description="The longest that an update may be.")
 
+    def why_idle(self, conditions: Conditions) -> str:
+        unreachable = "No valid update is as long as this clip bound, so none is shortened. Lower max_norm."
+        return unreachable if self.max_norm >= LARGEST_NORM else ""
+
     def apply(self, round: Round) -> None:
         round.clip_to(self.max_norm)
 
@@ -71,6 +90,7 @@ class AdaptiveClip(Stage, AssumesAttackers):
     name = "arc"
     title = "Adaptive robust clipping"
     paper = "Allouah et al., ICLR 2025"
+    without_f = "shortens nothing"
 
     def apply(self, round: Round) -> None:
         rows, f = len(round), self.attackers(round)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fldash.core import limits
 from fldash.defenses.base import Defense, Mean, Stage
+from fldash.defenses.conditions import Conditions, still_warming_up
 from fldash.defenses.round import Round
 from fldash.defenses.rules import suspects
 from fldash.defenses.rules.signs import SignVote, votes_needed
@@ -39,6 +40,12 @@ class ByHistory(Defense):
 
     def vectors_per_client(self) -> int:
         return self.window + 2
+
+    def rows_to_act(self) -> int:
+        return 2
+
+    def why_idle(self, conditions: Conditions) -> str:
+        return still_warming_up(self.title, self.warmup, conditions) or super().why_idle(conditions)
 
     def warnings(self, rows: int) -> list[str]:
         warning = f"With fewer than {self.min_samples} clients a round, nobody is tested for noise."

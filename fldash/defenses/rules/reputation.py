@@ -34,6 +34,10 @@ class FoolsGold(Defense):
     def rows_needed(self) -> int:
         return 2
 
+    def rows_to_act(self) -> int:
+        # Each of two is as like the other.
+        return 3
+
     def vectors_per_client(self) -> int:
         return int(self.use_history)
 
@@ -77,6 +81,9 @@ class BetaReputation(Defense):
 
     decay: float = Field(0.9, ge=0, le=1, title="Decay", description="The share of the counts kept each round.")
     threshold: float = Field(0.3, ge=0, le=1, title="Threshold", description="A lower reputation gets no weight.")
+
+    def rows_to_act(self) -> int:
+        return 2
 
     def apply(self, round: Round) -> None:
         cosines = round.updates.cosines_to(order.median(round.updates.matrix))

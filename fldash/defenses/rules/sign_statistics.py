@@ -32,6 +32,9 @@ class SignGuard(Defense):
     upper: float = Field(3.0, gt=1, le=1e6, title="Longest", description="Times the median size.")
     fraction: float = Field(0.1, gt=0, le=1, title="Share looked at", description="One random run of the numbers.")
 
+    def rows_to_act(self) -> int:
+        return 2
+
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix
         median_norm = float(np.median(round.norms))

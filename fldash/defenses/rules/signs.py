@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fldash.core import limits
 from fldash.defenses.base import AssumesAttackers, Phase, Stage
+from fldash.defenses.conditions import Conditions, no_majority, still_warming_up
 from fldash.defenses.round import Round
 from fldash.kernels.geometry import column_blocks, to_numpy
 
@@ -93,6 +94,13 @@ class RobustLearningRate(AssumesAttackers):
     def setting_that_needs_rows(self) -> str:
         return "theta" if self.theta else super().setting_that_needs_rows()
 
+    def why_idle(self, conditions: Conditions) -> str:
+        asks_for_one_vote = self.theta == 1 or self.plans_for_none(conditions)
+        if not asks_for_one_vote:
+            return ""
+        cause = f"{self.title} asks for a lead of one vote, which any attacker has alone, so it reverses only ties."
+        return f"{cause} {no_majority(conditions.clients) or 'Set theta to 2 or more.'}"
+
     def apply(self, round: Round) -> None:
         matrix = round.updates.matrix
         sums = sign_sums(matrix)
@@ -121,6 +129,9 @@ class SignVote(Stage):
 
     def setting_that_needs_rows(self) -> str:
         return "theta"
+
+    def why_idle(self, conditions: Conditions) -> str:
+        return still_warming_up(self.title, self.warmup, conditions)
 
     def apply(self, round: Round) -> None:
         theta = 0 if round.number <= self.warmup else self.theta or _usual_theta(len(round.received))

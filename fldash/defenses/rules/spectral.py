@@ -36,6 +36,7 @@ class SpectralFilter(AssumesAttackers):
     title = "Spectral filter"
     paper = "Diakonikolas et al., ICML 2017; Su and Xu, SIGMETRICS 2019"
     assumes = "At most f attackers, fewer than half of all."
+    without_f = "leaves nobody out and is a plain average"
 
     def apply(self, round: Round) -> None:
         gram = round.updates.centered_gram
@@ -60,6 +61,7 @@ class DivideAndConquer(AssumesAttackers):
     title = "Divide and conquer (DnC)"
     paper = "Shejwalkar and Houmansadr, NDSS 2021"
     assumes = "At most f attackers, who push the same way."
+    without_f = "leaves nobody out and is a plain average"
 
     c: float = Field(1.0, gt=0, le=1000, title="Factor (c)", description="c times f updates are dropped.")
     iters: int = Field(1, ge=1, le=1000, title="Passes", description="An update must survive each.")
@@ -90,6 +92,7 @@ class CovarianceFilter(AssumesAttackers):
     title = "Covariance filter (CAF)"
     paper = "Allouah, Guerraoui and Stephan, ICML 2025"
     assumes = "At most f attackers, fewer than half of all."
+    without_f = "leaves nobody out and is a plain average"
 
     def apply(self, round: Round) -> None:
         gram = round.updates.centered_gram

@@ -19,6 +19,7 @@ class MinimumDiameter(AssumesAttackers):
     title = "Minimum-diameter averaging"
     paper = "El Mhamdi, Guerraoui and Rouault, ICML 2018"
     assumes = "At most f attackers, and few enough clients to try every subset."
+    without_f = "leaves nobody out and is a plain average"
 
     def problems(self, rows: int) -> list[Problem]:
         f = self.planned_f(rows)

@@ -16,6 +16,8 @@ from fldash.defenses.rules.coordinatewise import TrimmedMean
 from fldash.kernels.geometry import norm, ratio
 from fldash.kernels.order import trimmed_means_without_each
 
+DEVIATIONS_PER_MAD = 1.4826
+
 
 def _samples(title: str) -> int:
     return Field(100, ge=1, title=title, description="Clean samples on the server, which no client gets.")
@@ -63,6 +65,7 @@ class ValidationReject(AssumesAttackers):
         "the number of attackers."
     )
     phase = Phase.COMBINE
+    without_f = "rejects nobody"
 
     val_size: int = _samples("Validation samples")
     base: Literal["trimmed_mean", "median", "krum", "multi_krum", "geometric_median", "fedavg"] = Field(
@@ -134,10 +137,14 @@ class LossBuffer(Defense):
     def validation_samples(self) -> int:
         return self.val_size
 
+    def rows_to_act(self) -> int:
+        # Each of two lies one median absolute deviation from their median.
+        return 3 if self.k_min * DEVIATIONS_PER_MAD >= 1 else 2
+
     def apply(self, round: Round) -> None:
         losses = np.array([round.try_out(row, self.val_size)[0] for row in round.updates.matrix])
         middle = np.median(losses)
-        deviation = max(1.4826 * np.median(np.abs(losses - middle)), 0.01 * middle)
+        deviation = max(DEVIATIONS_PER_MAD * np.median(np.abs(losses - middle)), 0.01 * middle)
         threshold = float(middle + round.rng().uniform(self.k_min, self.k_max) * deviation)
         high = losses > threshold
         records = round.records(lambda: {"strikes": 0, "banned": False})
