@@ -67,7 +67,8 @@ class Defender:
         if matrix.ndim != 2 or not matrix.shape[1]:
             raise InputError(Problem("updates", f"Give one row for each client; got the shape {tuple(matrix.shape)}."))
         count, width = matrix.shape
-        if count and self.sampling is None and not self.state:
+        is_unchecked = self.sampling is None and (not self.state or "only_empty_calls" in self.state)
+        if count and is_unchecked:
             refuse(round_problems(self.defense, count, "this call has"))
         if root_update is None and self.requirements.root_samples:
             message = f"{self.defense.title} needs the update that the server trained on its own clean samples."
@@ -97,6 +98,10 @@ class Defender:
             number=self.state.get("calls", 0) + 1,
         )
         self.state.update(calls=round.number, width=width)
+        if is_unchecked and not count:
+            self.state["only_empty_calls"] = True
+        else:
+            self.state.pop("only_empty_calls", None)
         self._run(round)
         given_torch = torch.is_tensor(updates) or (isinstance(updates, list | tuple) and torch.is_tensor(updates[0]))
         return Verdict(round, rows, norms, as_numpy=not given_torch)

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from fldash.core.errors import Problem
+from fldash.core.errors import InputError, Problem
 from fldash.defenses.base import Defense, Phase
 from fldash.defenses.conditions import Conditions
 from fldash.defenses.round import Round, SkipRound
@@ -19,6 +20,15 @@ SLOTS = 4096
 LARGEST_ENCRYPTABLE = 1e9
 GRID = 2.0**-30
 """Clients round to this, well above the cipher's own noise, so that the sum is exact and a run can be repeated."""
+NO_TENSEAL = Problem("name", 'The encrypted average needs TenSEAL. Install it with: pip install "fldash[he]"')
+
+
+def _require_tenseal() -> None:
+    """The check before the first round does not cover a state from another machine, or an install that is broken."""
+    try:
+        import_module("tenseal")
+    except (ImportError, OSError) as error:
+        raise InputError(NO_TENSEAL) from error
 
 
 @cache
@@ -75,13 +85,13 @@ class EncryptedMean(Defense):
         return self.max_norm
 
     def problems(self, rows: int) -> list[Problem]:
-        message = 'The encrypted average needs TenSEAL. Install it with: pip install "fldash[he]"'
-        return [] if find_spec("tenseal") else [Problem("name", message)]
+        return [] if find_spec("tenseal") else [NO_TENSEAL]
 
     def why_idle(self, conditions: Conditions) -> str:
         return "The encrypted average hides the updates, and so can leave out or shorten no attacker's."
 
     def apply(self, round: Round) -> None:
+        _require_tenseal()
         if self.max_norm and round.sampling is None:  # outside a simulation, this call plays the clients too
             round.clip_to(self.max_norm)
         round.leave_out(round.norms > LARGEST_ENCRYPTABLE, "cannot_encrypt")
