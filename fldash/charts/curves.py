@@ -149,7 +149,10 @@ def facts(stored: StoredRun) -> dict[str, Chart]:
     delta = stored.facts(stored.last_round)["facts"].get("delta")
     headings = {
         "masked": ("How much of the model stood still?", "Share of coordinates masked or reversed by the sign vote"),
-        "epsilon": ("How much privacy is spent?", f"Epsilon so far, at delta {delta}; lower is better"),
+        "epsilon": (
+            "How much privacy would be spent?",
+            f"Epsilon at delta {delta}, given secret noise and a trusted server. No guarantee: a seed fixes the noise",
+        ),
     }
     shown = stored.rounds["evidence"].loc[thinned(stored.rounds.index, MOST_POINTS)]
     table = pd.DataFrame([report["facts"] for report in shown], shown.index, list(headings), dtype=float)

@@ -105,7 +105,7 @@ LABELS = {
     "f": "attackers assumed",
     "eps": "DBSCAN radius",
     "masked": "numbers masked",
-    "epsilon": "privacy spent (epsilon)",
+    "epsilon": "epsilon (assumes secret noise; no guarantee)",
 }
 
 VERDICTS = {

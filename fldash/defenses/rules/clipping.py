@@ -10,8 +10,13 @@ from fldash.core import limits
 from fldash.core.rng import normal_like
 from fldash.defenses.base import Defense, Phase
 from fldash.defenses.conditions import Conditions
-from fldash.defenses.round import Round
+from fldash.defenses.round import Round, SkipRound
 from fldash.kernels.geometry import LARGEST_NORM, clip_factors
+
+NO_GUARANTEE = (
+    "The noise is no guarantee of privacy here. An epsilon assumes secret noise and a trusted server, and whoever has "
+    "this run's seed can remove the noise."
+)
 
 
 class CenteredClipping(Defense):
@@ -70,16 +75,16 @@ def _privacy_of_one_round(noise_multiplier: float, drawn: int, population: int) 
 class NormClip(Defense):
     """Shorten every update to a fixed bound, average them, and optionally add noise for differential privacy.
 
-    With noise, each round reports the privacy spent so far, by Rényi accounting. It protects a whole client: two
-    federations are neighbors if one client's data is replaced. A fixed number of clients is drawn each round, without
-    replacement; a call from Python claims nothing for sampling. Nothing is claimed inside a stack, or for batch-norm
-    statistics.
+    With noise, each round reports an epsilon: the privacy that would be spent so far if the noise and the choice of
+    clients were secret, the server trusted, and only the models published. It is no guarantee here: whoever has the
+    run's seed can remove the noise, and a stored run shows evidence on each client.
     """
 
     name = "norm_clip"
     title = "Norm clipping (DP-FedAvg)"
     paper = "McMahan et al., ICLR 2018; Sun et al., 2019"
     assumes = "Attackers that need large updates, and a bound near the size of an honest one."
+    revision = 2
     phase = Phase.COMBINE
     needs_single_updates = False
 
@@ -88,14 +93,39 @@ class NormClip(Defense):
         0.0, ge=0, le=limits.ITERATIONS, title="Noise multiplier", description="Noise on the sum, in clip bounds."
     )
     delta: float = Field(1e-5, gt=0, lt=1, title="Privacy delta", description="Epsilon is reported for this delta.")
+    planned_clients: int | None = Field(
+        None,
+        ge=1,
+        le=limits.CLIENTS,
+        title="Clients planned",
+        description="Divides a noisy sum. Left out: those drawn each round. In Flower or Python, give it: "
+        "otherwise it is the number of replies, which a client can lower by staying away.",
+    )
+
+    def fewest_rows(self) -> int:
+        # A round without its noise would tell that nobody came.
+        return 0 if self.noise_multiplier else 1
+
+    def warnings(self, rows: int) -> list[str]:
+        return [NO_GUARANTEE] if self.noise_multiplier else []
+
+    def _divisor(self, round: Round) -> int:
+        """Where epsilon is reported, no client may move this by sending nothing, or nothing valid."""
+        if not self.noise_multiplier or round.stages > 1:
+            return len(round)
+        drawn = round.sampling[0] if round.sampling else len(round) + round.invalid
+        return self.planned_clients or drawn
 
     def apply(self, round: Round) -> None:
+        divisor = self._divisor(round)
+        if not divisor:
+            raise SkipRound
         round.clip_to(self.max_norm)
-        round.aggregate = round.weighted_mean()
+        round.aggregate = round.weighted_mean() * (len(round) / divisor) if len(round) else round.zeros()
         if not self.noise_multiplier:
             return
         facts = round.evidence.facts
-        facts["noise"] = self.noise_multiplier * self.max_norm / len(round)
+        facts["noise"] = self.noise_multiplier * self.max_norm / divisor
         round.aggregate += facts["noise"] * normal_like(round.aggregate, round.rng())
         if round.stages == 1:
             from dp_accounting.rdp import compute_epsilon

@@ -109,7 +109,10 @@ class Flame(Defense):
     cosine_on: Literal["models", "updates"] = _cosine_on()
     noise_lambda: float = _noise_lambda()
     epsilon: float | None = Field(
-        None, ge=1e-4, title="Epsilon", description="With delta, sets the noise by the paper's formula instead."
+        None,
+        ge=1e-4,
+        title="Epsilon",
+        description="With delta, sets the noise by the paper's formula instead. It is no guarantee of privacy.",
     )
     delta: float | None = Field(None, gt=0, lt=1, title="Delta", description="Goes with epsilon.")
 
