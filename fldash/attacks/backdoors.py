@@ -20,6 +20,14 @@ class Backdoor(Attack):
 
     The model keeps its usual accuracy, yet gives that class to anything with the sticker. In a table, the sticker is
     one value in one column.
+
+    Rule: Once for the run, stamp the trigger on `poison_fraction` of each attacker's samples and label them `target`.
+    Train as usual. Success is the share of stamped test samples that get `target`, leaving out those that truly are of
+    that class.
+
+    Departures: The paper poisons central training, with other marks. The corner square and the trigger for tables are
+    our own, and the bars are MUD-HoG's. A mark on pixels that are otherwise always dark is easy for coordinate-wise
+    rules to stop.
     """
 
     name = "backdoor"
@@ -90,7 +98,15 @@ class Backdoor(Attack):
 
 
 class ModelReplacement(Backdoor):
-    """Train a backdoor, then enlarge the update so that it survives averaging and takes over in one round."""
+    """Train a backdoor, then enlarge the update so that it survives averaging and takes over in one round.
+
+    Rule: Train as `backdoor` does, and send `boost * u`. Left out, `boost = 1 / (server_lr * p)`, where `p` is these
+    attackers' joint weight in FedAvg.
+
+    Departures: The paper's main attack is one client in one round, near convergence, with a learning rate of its own
+    and mostly a natural feature as trigger. Ours uses the sticker and the honest clients' training settings, and acts
+    in every round unless you set a schedule.
+    """
 
     name = "model_replacement"
     title = "Model replacement"
@@ -105,7 +121,16 @@ class ModelReplacement(Backdoor):
 
 
 class ConstrainAndScale(Backdoor):
-    """Train a backdoor while staying close to the global model, then give the update an ordinary length."""
+    """Train a backdoor while staying close to the global model, then give the update an ordinary length.
+
+    Rule: On the data of `backdoor`, train a model `x` to minimize `alpha * loss + (1 - alpha) * |x - w|^2`. Send
+    `u * B / |u|`, where `B` is `bound`, or the median honest length.
+
+    Departures: The paper fits the penalty to the detector that it evades; ours is always the squared distance. The
+    paper then boosts the update to replace the model. We set its length instead, as its simpler train-and-scale does,
+    which can also shorten it; the default length needs sight of the honest updates. There is no separate learning rate
+    or early stop. Where clients send gradients, the penalty has no effect.
+    """
 
     name = "constrain_and_scale"
     title = "Constrain and scale"
@@ -127,7 +152,15 @@ class ConstrainAndScale(Backdoor):
 
 
 class DistributedBackdoor(Backdoor):
-    """Split the sticker in four. Each attacker teaches only one part, and the whole sticker works all the same."""
+    """Split the sticker in four. Each attacker teaches only one part, and the whole sticker works all the same.
+
+    Rule: Cut the trigger of `backdoor` into four parts. Attacker `k`, counted from 0, stamps only part `k mod 4`, and
+    sends `boost * u`. Success is measured with the whole trigger.
+
+    Departures: The square's quarters touch, while the paper leaves gaps between its parts, as the bars do. The
+    attackers act in the same rounds, with the honest clients' training settings. With fewer than four of them, some
+    parts are never taught.
+    """
 
     name = "dba"
     title = "Distributed backdoor (DBA)"
@@ -152,6 +185,11 @@ class Neurotoxin(Backdoor):
     """Plant a backdoor only in the numbers that honest training hardly touches, so that it outlasts the attack.
 
     Give it a last round, and watch the attack's success after that.
+
+    Rule: Train as `backdoor` does, but at each step set the gradient to 0 on the `top_fraction` of coordinates that the
+    last global update changed most. In the first round nothing is masked.
+
+    Departures: The paper's experiments also bound the update's length, to pass a clipping server. Ours is not bounded.
     """
 
     name = "neurotoxin"

@@ -26,6 +26,18 @@ class BlendIn(Attack):
     Each attacker keeps a part of its own honest update, so that they are no copies. They lean the way training has
     come, and keep every number within the usual range. They run Bulwark for themselves, and push less when it would
     leave too many of them out. Against any other defense they send the same.
+
+    Rule:
+    1. Take the honest offset `u_i - mu` that is longest, and in later rounds the one most like the last. Remove its
+       part along the path `w - w_start`, and bring it to `size` times the median honest length.
+    2. Each attacker adds `individuality` times its own update's offset from the attackers' mean, also without its part
+       along the path.
+    3. Add a step along the path: this length, times `lean`, times the median honest cosine with the path. Clamp each
+       coordinate to within 7 median absolute deviations of the honest median.
+    4. Each round `size` grows by a fifth, up to 1.5. While a private copy of Bulwark keeps less than the share `heard`
+       of them, it shrinks by a quarter, for at most four tries.
+
+    Departures: Our own design, with no source to depart from.
     """
 
     name = "blend_in"

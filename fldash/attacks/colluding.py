@@ -37,7 +37,12 @@ class Colluding(Attack):
 
 
 class SignFlipMean(Colluding):
-    """Send a negative multiple of the honest clients' average, so that a plain average runs backward."""
+    """Send a negative multiple of the honest clients' average, so that a plain average runs backward.
+
+    Rule: Send `mu` times the setting `u`.
+
+    Departures: None known from the paper. Its authors' MNIST code uses -10 where the paper has -3.
+    """
 
     name = "sign_flip_mean"
     title = "Reversed average"
@@ -51,7 +56,12 @@ class SignFlipMean(Colluding):
 
 
 class Gaussian(Colluding):
-    """Send the honest clients' average under a great deal of noise, drawn by each attacker for itself."""
+    """Send the honest clients' average under a great deal of noise, drawn by each attacker for itself.
+
+    Rule: Send `mu + N(0, variance)`, drawn for each attacker, round and coordinate.
+
+    Departures: None known from the paper. Its authors' code takes 30 for the standard deviation, not the variance.
+    """
 
     name = "gaussian"
     title = "Gaussian noise"
@@ -67,7 +77,12 @@ class Gaussian(Colluding):
 
 
 class ZeroGradient(Colluding):
-    """Send just what cancels the honest clients' sum, so that a plain average stands still."""
+    """Send just what cancels the honest clients' sum, so that a plain average stands still.
+
+    Rule: Send `-h * mu / f`, so that all updates add up to 0.
+
+    Departures: None known. The sum cancels only if all clients weigh the same, and FedAvg weighs them by their samples.
+    """
 
     name = "zero_gradient"
     title = "Zero gradient"

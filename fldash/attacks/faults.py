@@ -18,7 +18,12 @@ class Fault(Attack):
 
 
 class Dropout(Fault):
-    """An honest client on a bad connection: in some rounds its update never arrives."""
+    """An honest client on a bad connection: in some rounds its update never arrives.
+
+    Rule: In each round, send nothing with probability `p`, and `u` otherwise. The update is absent, not 0.
+
+    Departures: Our own model of a fault, with no source to depart from.
+    """
 
     name = "dropout"
     title = "Dropping out"
@@ -31,7 +36,13 @@ class Dropout(Fault):
 
 
 class Straggler(Fault):
-    """An honest but slow client: what arrives is the update that it computed some rounds ago."""
+    """An honest but slow client: what arrives is the update that it computed some rounds ago.
+
+    Rule: Send the newest of its own updates that is at least `delay` rounds old and has not been passed over, or
+    nothing if there is none.
+
+    Departures: Our own model of a fault, with no source to depart from.
+    """
 
     name = "straggler"
     title = "Straggling"
@@ -53,7 +64,13 @@ class Straggler(Fault):
 
 
 class Unreliable(Fault):
-    """An honest client with poor data: some of its pictures are blurred, and it trains on only a part each round."""
+    """An honest client with poor data: some of its pictures are blurred, and it trains on only a part each round.
+
+    Rule: Once for the run, blur `blur_fraction` of its pictures with a 7 x 7 Gaussian kernel of sigma 50. In each
+    round, train on a fresh random `data_fraction` of its samples. Labels stay right.
+
+    Departures: The authors' code draws both anew for each batch, and uses a 5 x 5 kernel of sigma 30 on Fashion-MNIST.
+    """
 
     name = "unreliable"
     title = "Poor data"

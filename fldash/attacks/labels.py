@@ -13,7 +13,13 @@ from fldash.training import Job, Steering
 
 
 class LabelFlip(Attack):
-    """Train with some classes given the wrong label, so that the model mistakes them for the target class."""
+    """Train with some classes given the wrong label, so that the model mistakes them for the target class.
+
+    Rule: Train as usual, with every label in `sources` changed to `target`. If `untargeted`, label `y` of `K` classes
+    becomes `K - 1 - y`. Targeted success is the share of test samples of the source classes that get `target`.
+
+    Departures: The untargeted form is not from this paper.
+    """
 
     name = "label_flip"
     title = "Label flipping"
@@ -62,6 +68,12 @@ class TargetedSample(Attack):
 
     There is no sticker. The samples are taken out of the training data, and success is the share of them that get the
     wrong label.
+
+    Rule: Set `count` training samples aside, and label each `(y + 1) mod K` of `K` classes. Add them to every batch,
+    and send `boost * u`.
+
+    Departures: We boost the whole update, not only its malicious part. The paper's stealthy variants, and its estimate
+    of the other clients' updates, are not included. The choice of the wrong label is ours.
     """
 
     name = "targeted_sample"

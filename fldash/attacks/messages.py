@@ -16,7 +16,12 @@ def noise_for(own: Tensor, turn: Turn, purpose: str = "attack") -> Tensor:
 
 
 class SignFlip(Attack):
-    """Train honestly, then send the opposite, to undo the others' progress."""
+    """Train honestly, then send the opposite, to undo the others' progress.
+
+    Rule: Send `-scale * u`.
+
+    Departures: `scale` is our addition; the paper has 1.
+    """
 
     name = "sign_flip"
     title = "Sign flipping"
@@ -30,7 +35,12 @@ class SignFlip(Attack):
 
 
 class AdditiveNoise(Attack):
-    """Train honestly, then add random noise to every number of the update."""
+    """Train honestly, then add random noise to every number of the update.
+
+    Rule: Send `u + N(0, sigma^2)`, drawn for each attacker, round and coordinate.
+
+    Departures: None known.
+    """
 
     name = "additive_noise"
     title = "Added noise"
@@ -44,7 +54,12 @@ class AdditiveNoise(Attack):
 
 
 class RandomUpdate(Attack):
-    """Send pure noise, which has nothing to do with any data."""
+    """Send pure noise, which has nothing to do with any data.
+
+    Rule: Send `N(0, sigma^2)`, drawn for each attacker, round and coordinate.
+
+    Departures: A common baseline, with no single source to depart from.
+    """
 
     name = "random_update"
     title = "Random update"
@@ -57,7 +72,14 @@ class RandomUpdate(Attack):
 
 
 class FakeClient(Attack):
-    """Use no data at all: drag the model toward one fixed, untrained model, with an enormous update."""
+    """Use no data at all: drag the model toward one fixed, untrained model, with an enormous update.
+
+    Rule: Send `scale * (w_base - w)`, where `w_base` is one randomly initialized model that all share for the whole
+    run. Where clients send gradients, the sign is reversed.
+
+    Departures: The paper adds fake clients to the real ones. Here they are among the run's clients, and their share of
+    the data goes unused.
+    """
 
     name = "fake_client"
     title = "Fake client"
@@ -74,7 +96,12 @@ class FakeClient(Attack):
 
 
 class NonFinite(Attack):
-    """Send values that are not numbers. One of them ruins a model that is averaged without a check."""
+    """Send values that are not numbers. One of them ruins a model that is averaged without a check.
+
+    Rule: Send `value` in every coordinate, or `u` with `value` in one coordinate drawn anew each round.
+
+    Departures: Our own test of robustness, with no source to depart from.
+    """
 
     name = "non_finite"
     title = "Invalid numbers"

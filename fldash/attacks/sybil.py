@@ -19,6 +19,11 @@ class Sybil(Attack):
     """One attacker joins under several names, to multiply its say. The copies share its data and its attack.
 
     The copies count toward the entry's clients: with 5 copies, 12 clients are two attackers under six names each.
+
+    Rule: Each run of `copies + 1` clients holds the same data and carries out `attack`. Each draws its own batches.
+
+    Departures: The paper's clones flip labels or plant backdoors; ours can do any attack. By default they hold one
+    client's share of the split; `source_classes` gives the paper's setup.
     """
 
     name = "sybil"

@@ -36,7 +36,14 @@ def offsets(honest: Rows) -> Updates:
 
 
 class LittleIsEnough(Colluding):
-    """Shift every number by so few standard deviations that it looks like an honest client's, all the same way."""
+    """Shift every number by so few standard deviations that it looks like an honest client's, all the same way.
+
+    Rule: Send `mu + z * sd`. An automatic `z` is the normal quantile of `(h - s) / h`, with
+    `s = max(1, floor(n/2) + 1 - f)`, or 0 if `h <= s`.
+
+    Departures: The paper's attackers estimate `mu` and `sd` from their own data, which is partial knowledge here; by
+    default ours see the honest updates. The paper's backdoor variant is not included.
+    """
 
     name = "alie"
     title = "A little is enough (ALIE)"
@@ -60,7 +67,12 @@ class LittleIsEnough(Colluding):
 
 
 class InnerProduct(Colluding):
-    """Send a small negative multiple of the honest average: close enough to be accepted, yet pointing backward."""
+    """Send a small negative multiple of the honest average: close enough to be accepted, yet pointing backward.
+
+    Rule: Send `-epsilon * mu`. A uniform mean turns backward only if `epsilon > h / f`.
+
+    Departures: None known.
+    """
 
     name = "ipm"
     title = "Inner-product manipulation (IPM)"
@@ -74,7 +86,15 @@ class InnerProduct(Colluding):
 
 
 class Mimic(Colluding):
-    """All copy one honest client. Where data differs, robust rules then hear that client and drown out the rest."""
+    """All copy one honest client. Where data differs, robust rules then hear that client and drown out the rest.
+
+    Rule: Send a copy of the honest update in place `target` among this round's honest clients, counted from 0 and
+    wrapping around.
+
+    Departures: The paper chooses whom to copy during a warm-up: the client that lies farthest along the direction in
+    which the honest updates vary most. We copy a fixed place, which can be a weaker attack. If not all clients take
+    part in each round, that place is not always the same client.
+    """
 
     name = "mimic"
     title = "Mimic"
@@ -87,7 +107,13 @@ class Mimic(Colluding):
 
 
 class MinMax(Colluding):
-    """Push as far as possible while staying no farther from any honest update than those are from each other."""
+    """Push as far as possible while staying no farther from any honest update than those are from each other.
+
+    Rule: Send `m = mu + gamma * p`, where `p` is the unit vector along `-sd`, `-mu` or `-sign(mu)`. `gamma` is the
+    largest for which no honest update is farther from `m` than the two farthest honest updates are from each other.
+
+    Departures: The paper searches for `gamma` from a starting value, which caps it. We solve for it exactly.
+    """
 
     name = "min_max"
     title = "Min-Max"
@@ -108,7 +134,15 @@ class MinMax(Colluding):
 
 
 class MinSum(MinMax):
-    """Push as far as possible while keeping the total distance to the honest updates within that of the worst one."""
+    """Push as far as possible while keeping the total distance to the honest updates within that of the worst one.
+
+    Rule: Send `m = mu + gamma * p`, where `p` is the unit vector along `-sd`, `-mu` or `-sign(mu)`. `gamma` is the
+    largest for which `sum(|m - u_i|^2)` over the honest updates is no more than that sum is for some honest update.
+    This gives `gamma = max(|u_i - mu|)`.
+
+    Departures: The paper searches for `gamma`; we solve for it exactly. The authors' notebook bounds the sum by the
+    smallest honest one, which is a weaker attack.
+    """
 
     name = "min_sum"
     title = "Min-Sum"
@@ -118,7 +152,17 @@ class MinSum(MinMax):
 
 
 class FangKrum(Colluding):
-    """Send the honest average's signs reversed, at the largest size at which Krum still picks an attacker."""
+    """Send the honest average's signs reversed, at the largest size at which Krum still picks an attacker.
+
+    Rule: Send `-lambda * sign(mu)`.
+    1. Start at `lambda = (D / (n - 2f - 1) + max(|u_i|)) / sqrt(d)`, over the honest updates `u_i` of `d` numbers each.
+       `D` is the smallest sum of distances from an honest update to its `n - f - 2` nearest honest ones.
+    2. Halve `lambda` until Krum, told the true `f`, would pick an attacker, or until `lambda < 1e-5`.
+
+    Departures: The paper scatters the other attackers closely around the first; ours send the same unless `jitter` is
+    set. It is aimed at Krum whatever the run's defense is. With fewer than `2f + 3` clients, both counts are kept at 1
+    or more.
+    """
 
     name = "fang_krum"
     title = "Fang's attack on Krum"
@@ -147,7 +191,11 @@ class FangKrum(Colluding):
 class FangTrimmed(Attack):
     """In each number, send a value just beyond the honest extreme on the wrong side, to shift what trimming keeps.
 
-    The paper applies this to models; we apply it to updates.
+    Rule: In each coordinate, take the edge `e`: the lowest honest value if `mu > 0`, and the highest otherwise. Each
+    attacker draws uniformly between `e` and whichever of `e * b` and `e / b` lies outside the honest range.
+
+    Departures: The paper applies this to the models' weights; we apply it to updates, which moves the values less far.
+    Only its variant with full knowledge is here.
     """
 
     name = "fang_trimmed"
@@ -169,6 +217,13 @@ class Adaptive(Colluding):
     """Know the defense. Each round, try many pushes on a copy of it, and send the one that sets it back most.
 
     The copy has the defense's memory but not its random draws. A round costs three times `sizes` aggregations more.
+
+    Rule: Try `mu + gamma * p` on a copy of the defense. `p` is each of the unit vectors along `-sd`, `-mu` and
+    `-sign(mu)`, and `gamma` each of `sizes` values, evenly spaced in the logarithm, from 1/8 to 16 times
+    `max(|u_i - mu|)`. Send the one whose aggregate has the smallest `dot(a, mu)`.
+
+    Departures: The paper derives an objective for each rule, and searches `gamma` to move the aggregate farthest from
+    `mu`. Our grid, our objective and the use of a copy, which fits any defense, are our own.
     """
 
     name = "adaptive"

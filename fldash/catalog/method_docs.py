@@ -6,6 +6,7 @@ from itertools import groupby
 
 from fldash import catalog
 from fldash.attacks import Attack
+from fldash.core import docstrings
 from fldash.core.method import Method
 from fldash.core.parameters import parameters_of
 from fldash.data import DataSource
@@ -13,11 +14,31 @@ from fldash.data.sources.imported import ImportedSource
 from fldash.defenses import Defense
 from fldash.defenses.requirements import requirements
 
+DEFENSE_SYMBOLS = (
+    "In the rules, `u_i` is one of `n` updates, `a` their aggregate, `w` the global model and `f` the attackers "
+    "assumed. `|x|` is a length, `clip(x, c)` shortens `x` to at most `c`, and `N(0, v)` is noise of variance `v`."
+)
+ATTACK_SYMBOLS = (
+    "In the rules, `u` is the update that the client trained and `w` the global model. Of a round's `n` clients, `f` "
+    "attack and `h` are honest; their updates `u_i` have the mean `mu` and the standard deviation `sd`. With partial "
+    "`knowledge` the attackers' own updates stand in for those, and `jitter` adds noise of so many `sd`."
+)
+TRAINING_SYMBOLS = "In the rules, `w` is the global model and `a` the aggregate of what the clients send."
+SOURCES = (
+    "Departures are the differences from a method's source that we know of. Many rest on the authors' code, other "
+    "implementations or second-hand accounts, and not on the paper's text, so check the paper before you cite a match."
+)
 KINDS = {
-    "defense": ("Defenses", "How the server turns a round's updates into one."),
-    "stage": ("Stages", "Building blocks for your own stack. On its own, a stage is followed by an average."),
-    "attack": ("Attacks", "Each also takes `clients`, `start`, `end` and `period`. Any number can be mixed."),
-    "training": ("Training", "What a client computes in a round."),
+    "defense": ("Defenses", f"How the server turns a round's updates into one. {DEFENSE_SYMBOLS}"),
+    "stage": (
+        "Stages",
+        f"Building blocks for your own stack. On its own, a stage is followed by an average. {DEFENSE_SYMBOLS}",
+    ),
+    "attack": (
+        "Attacks",
+        f"Each also takes `clients`, `start`, `end` and `period`. Any number can be mixed. {ATTACK_SYMBOLS}",
+    ),
+    "training": ("Training", f"What a client computes in a round. {TRAINING_SYMBOLS}"),
     "model": ("Models", "What is trained."),
     "data": ("Data sets", "What it is trained on."),
     "partition": ("Splits", "How the samples are shared out among the clients."),
@@ -27,6 +48,24 @@ KINDS = {
 def _inert(text: str) -> str:
     """A plug-in's words cannot load an image or break a table."""
     return re.sub(r"([!<|$])", r"\\\1", text)
+
+
+def _prose(text: str) -> str:
+    """What stands between backticks is shown as code, in which Markdown changes nothing. All else stays text."""
+    pieces = re.split(r"(?<!`)(`[^`]+`)(?!`)", text)
+    for index in range(0, len(pieces), 2):
+        # An underscore inside a word is no emphasis.
+        escaped = re.sub(r"([\\`*~\[]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", pieces[index])
+        pieces[index] = _inert(escaped)
+    return "".join(pieces)
+
+
+def _labeled(method: type[Method], label: str) -> list[str]:
+    parts = [_prose(part) for part in docstrings.labeled(method.__doc__ or "", label)]
+    if not parts:
+        return []
+    opening, *steps = parts
+    return [f"**{label}** {opening}".rstrip(), "\n".join(steps)]
 
 
 def _facts(method: type[Method]) -> list[str]:
@@ -63,12 +102,14 @@ def _names(value: object) -> object:
 
 
 def describe(method: type[Method]) -> str:
-    parts = [*map(_inert, method.paragraphs()), "\n".join(_facts(method)), "\n".join(_settings(method))]
+    parts = [_prose(paragraph) for paragraph in method.paragraphs()]
+    parts += _labeled(method, docstrings.RULE) + _labeled(method, docstrings.DEPARTURES)
+    parts += ["\n".join(_facts(method)), "\n".join(_settings(method))]
     return "\n\n".join(filter(None, parts))
 
 
 def document() -> str:
-    parts = ["# Methods", "Generated from the code by `python scripts/write_methods_doc.py`."]
+    parts = ["# Methods", "Generated from the code by `python scripts/write_methods_doc.py`.", SOURCES]
     built_in = [method for method in catalog.methods() if not issubclass(method, ImportedSource)]
     for kind, group in groupby(built_in, key=lambda method: method.kind):
         methods = list(group)

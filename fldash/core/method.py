@@ -5,14 +5,13 @@ A method is one frozen class. Its fields, bounds and docstring drive the form, t
 
 from collections import defaultdict
 from collections.abc import Mapping
-from inspect import cleandoc
 from types import NoneType
 from typing import Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
 from pydantic_core import ErrorDetails
 
-from fldash.core import registry
+from fldash.core import docstrings, registry
 from fldash.core.errors import InputError, Problem, unknown
 
 
@@ -111,8 +110,8 @@ class Method(Settings):
 
     @classmethod
     def paragraphs(cls) -> list[str]:
-        """The docstring as plain paragraphs: first how the method works, then what else to know."""
-        return [" ".join(part.split()) for part in cleandoc(cls.__doc__ or cls.title).split("\n\n")]
+        """The docstring as plain paragraphs: first how the method works, then what else to know. No equations."""
+        return docstrings.plain(cls.__doc__ or cls.title)
 
     @classmethod
     def _build(cls, values: Any, handler: Any) -> Any:

@@ -179,7 +179,13 @@ class AssumesAttackers(Defense):
 
 
 class Mean(Stage):
-    """Average the updates that are left, each with the weight that earlier stages gave it."""
+    """Average the updates that are left, each with the weight that earlier stages gave it.
+
+    Rule: `a = sum(p_i * u_i) / sum(p_i)` over the updates still in play. The weight `p_i` is 1 unless an earlier stage
+    changed it.
+
+    Departures: It has no source to depart from.
+    """
 
     name = "mean"
     title = "Average"

@@ -70,7 +70,13 @@ class Stepwise(Training):
 
 
 class Sgd(Stepwise):
-    """Each round, every client sends the gradient of one of its samples. Cheap, but noisy enough to hide attackers."""
+    """Each round, every client sends the gradient of one of its samples. Cheap, but noisy enough to hide attackers.
+
+    Rule: Draw one sample, and send its gradient `g` at `w`, the model's L2 term included. With momentum, send
+    `m = momentum * m + (1 - momentum) * g`, from `m = 0`. The server sets `w = w - server_lr * lr * a`.
+
+    Departures: Plain stochastic gradient descent, with no single source to depart from.
+    """
 
     name = "sgd"
     title = "Gradient of one sample"
@@ -103,7 +109,12 @@ class Sgd(Stepwise):
 
 
 class Minibatch(Sgd):
-    """Each round, every client sends the average gradient of a batch of its samples."""
+    """Each round, every client sends the average gradient of a batch of its samples.
+
+    Rule: As `sgd`, with `g` the mean gradient of `batch_size` samples, drawn with replacement.
+
+    Departures: Plain mini-batch gradient descent, with no single source to depart from.
+    """
 
     name = "minibatch"
     title = "Gradient of a batch"
@@ -118,7 +129,15 @@ class Saga(Sgd):
     """Each client sends one sample's gradient, corrected by a table of past gradients so that its noise dies out.
 
     With the geometric median this is Byrd-SAGA. For logistic and mlp the table is stored exactly, as the factors of
-    each gradient; other models need a whole gradient for each sample. The L2 term is added outside the table.
+    each gradient; other models need a whole gradient for each sample.
+
+    Rule: Each client keeps the last gradient `T_j` of each of its samples, first taken at the initial model, and their
+    mean `M`. It draws a sample `j` with gradient `g`, sends `g - T_j + M`, and only then sets `T_j = g` and updates
+    `M`. The server sets `w = w - server_lr * lr * a`.
+
+    Departures: The L2 term is added at the current model, where the authors keep it in the table; both are unbiased.
+    Momentum is our addition. Their MNIST code steps the model after every single client; we follow the paper, and step
+    once a round.
     """
 
     name = "saga"

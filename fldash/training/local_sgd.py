@@ -20,7 +20,15 @@ PADDING = -1
 
 
 class LocalSgd(Training):
-    """Each client trains its own copy of the model for a while and sends back what changed."""
+    """Each client trains its own copy of the model for a while and sends back what changed.
+
+    Rule: From `x = w` and `v = 0`, for each batch: `v = momentum * v + g + (weight_decay + l2) * x`, then
+    `x = x - lr * v`, where `g` is the batch's mean gradient and `l2` the model's penalty. Send `x - w`. The server sets
+    `w = w + server_lr * a`.
+
+    Departures: The paper trains for whole epochs, with plain SGD. Our default is a fixed number of steps, and momentum
+    and weight decay are additions.
+    """
 
     name = "local_sgd"
     title = "Local training (SGD)"

@@ -18,6 +18,14 @@ class Rsa(Stepwise):
 
     However far off an attacker's model is, it pulls no harder than an honest one. This scheme is its own defense, so
     leave the defense at fedavg. Its controls send mini-batch gradients to a plain average.
+
+    Rule: In round `k` the step is `s = lr / sqrt(k)`. Each of the `N` clients keeps a model `x_i`, and has a batch's
+    gradient `g_i` at it.
+    1. Each client sets `x_i = x_i - s * (g_i / N + lam * sign(x_i - w))`, and sends `x_i - w`.
+    2. The server sets `w = w + server_lr * s * (lam * sum(sign(x_i - w)) - weight_decay * w)`.
+
+    Departures: Only the paper's L1 penalty is here. As in the authors' code, the server uses the clients' models after
+    their step. Attacks forge the difference `x_i - w`, not the model itself.
     """
 
     name = "rsa"

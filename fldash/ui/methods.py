@@ -52,7 +52,7 @@ def _card(method: type[Method]) -> None:
             actions.edit(_draft_with(method))
     idea, _, details = method_docs.describe(method).partition("\n\n")
     st.markdown(idea)
-    with st.expander(f"Paper, assumptions and settings of {literal(method.name)}"):
+    with st.expander(f"Rule, paper and settings of {literal(method.name)}"):
         st.markdown(details or "It has no settings.")
 
 

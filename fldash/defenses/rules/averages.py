@@ -9,7 +9,14 @@ from fldash.defenses.round import Round
 
 
 class FedAvg(Defense):
-    """Average all updates and trust everyone. This is ordinary federated learning, with no defense."""
+    """Average all updates and trust everyone. This is ordinary federated learning, with no defense.
+
+    Rule: `a = sum(p_i * u_i)`, where `p_i` is client i's share of the samples claimed this round, or `1/n` if
+    `weighting` is uniform.
+
+    Departures: The uniform weighting is our addition. Updates that are not finite are dropped first, as under every
+    rule here.
+    """
 
     name = "fedavg"
     title = "No defense (FedAvg)"

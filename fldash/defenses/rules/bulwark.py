@@ -62,6 +62,17 @@ class OneVoice(Stage):
     """Where over a tenth of the clients keep sending nearly the same, hear just one of them, drawn by lot each round.
 
     Jitter does not hide copies, since it averages out over rounds. Copying an honest client does not silence it.
+
+    Rule:
+    1. A client's habit is a fading mean of `u_i - median(u)` over about `memory` rounds. Its reach is the distance to
+       the `floor(n/2)`-th nearest other habit.
+    2. The gap between two clients is the distance of their habits, divided by the smaller of their reaches or by the
+       median reach, whichever is larger.
+    3. Two are copies if their gap is below `closeness`, and below 0.6 times the median of each client's smallest gap.
+    4. Keep each client that makes up at most a tenth of the round together with its copies. Go through the others in
+       random order, and keep one only if none of its copies is kept.
+
+    Departures: Our own design, with no source to depart from.
     """
 
     name = "one_voice"
@@ -118,8 +129,18 @@ def _shared(excess: Tensor) -> np.ndarray:
 class SharedExcess(Stage):
     """Leave out clients that overstep the usual range of values far, and in the same places as another client.
 
-    A backdoor or a swapped label needs numbers that honest training leaves alone, and every attacker needs the same
-    ones. A client that is unusual all by itself stays in.
+    A plain backdoor or a swapped label moves numbers that honest training leaves alone, and every attacker moves the
+    same ones. A client that is unusual all by itself stays in, and so do attackers who keep within the range.
+
+    Rule:
+    1. The excess `e_i` is the part of `u_i` that lies over `width` median absolute deviations from the median, in each
+       coordinate.
+    2. Client i shares `min(|e_i|, |e_j|) * sqrt(max(0, cos(e_i, e_j)))` with client j. Take the most that it shares
+       with anyone, in this round or in the fading means over about `memory` rounds, and divide by `median(|u|)`.
+    3. Leave it out if this score is above `threshold` and above twice the median score. It returns below two thirds of
+       that limit.
+
+    Departures: Our own design, with no source to depart from.
     """
 
     name = "shared_excess"
@@ -160,6 +181,15 @@ class SameWay(Stage):
     Late in training honest updates hardly agree, yet each still leans the way of the path so far, which a reversed
     one does not. An attacker who leans that way too and pushes sideways makes the honest clients push back, and so
     comes to oppose most of them.
+
+    Rule:
+    1. Keep two fading means for each client, over about `memory` rounds: the cosine of `u_i` with the sum of the
+       earlier rounds' kept means, and its median cosine with the other trusted updates.
+    2. Trusted are those that this stage kept last time, or all if those are no majority. For each measure, `m` is their
+       median and `d` their median absolute deviation.
+    3. Leave out a client if either measure is below `m - max(width * d, margin, 0.75 * m)`.
+
+    Departures: Our own design, with no source to depart from.
     """
 
     name = "same_way"
@@ -203,7 +233,13 @@ class SameWay(Stage):
 
 
 class WinsorizedMean(Stage):
-    """For each of the model's numbers, cap the values that lie far from the median, and average."""
+    """For each of the model's numbers, cap the values that lie far from the median, and average.
+
+    Rule: In each coordinate, with `m` the median and `d = median(|u_i - m|)`,
+    `a = mean(clamp(u_i, m - width * d, m + width * d))`.
+
+    Departures: Our own. Classic winsorizing caps at quantiles, and this caps at a multiple of `d`.
+    """
 
     name = "winsorized_mean"
     title = "Cap unusual values and average"
@@ -229,9 +265,15 @@ class Bulwark(Defense):
     once. It leaves out those who overstep the usual range of values together, and those who keep pulling backward.
     Of the rest it caps each unusual number and takes the average.
 
-    It is our own design, found by experiment, and comes with no proof. Attackers who pose as clients with unusual
-    data still do harm. Where each client holds only a class or two, it costs much accuracy. It helps little with a
-    handful of clients, and does harm when clients send single-sample gradients.
+    It is our own design, found by experiment, and comes with no proof. A backdoor whose update stays within the
+    usual range gets through, and attackers who pose as clients with unusual data do harm. Where each client holds only
+    a class or two, it costs much accuracy. It helps little with a handful of clients, and does harm when clients send
+    single-sample gradients.
+
+    Rule: The stages `median_clip` with `factor = 1.5`, `one_voice`, `shared_excess`, `same_way` and `winsorized_mean`,
+    in this order and otherwise with their defaults. Each states its own rule.
+
+    Departures: Our own design, with no source to depart from.
     """
 
     name = "bulwark"
@@ -239,7 +281,10 @@ class Bulwark(Defense):
     paper = OUR_OWN
     assumes = "An honest majority, at least 3 clients a round, and stable client identities."
     is_fallback = True
-    suggestion = "Bulwark came second among the worst cases that we measured. It is our own design, without a proof."
+    suggestion = (
+        "Bulwark, our own design, came second against one fixed list of attacks. That holds for those attacks only: "
+        "with another trigger and a disguised update, a backdoor worked on 95% of pictures."
+    )
 
     def stages(self) -> list[Defense]:
         return [ClipToMedianNorm(factor=1.5), OneVoice(), SharedExcess(), SameWay(), WinsorizedMean()]

@@ -23,6 +23,12 @@ class CenteredClipping(Defense):
     """Start from the last combined update, and let each client pull it only a bounded distance its own way.
 
     It was designed for clients that send gradients with a momentum of 0.9.
+
+    Rule: From `v`, the last round's aggregate (at first 0), repeat `iters` times: `v = v + mean(clip(u_i - v, tau))`.
+    Then `a = v`.
+
+    Departures: The paper fixes `tau`. Our default, the median of `|u_i - v|` at the start of the round, is our own.
+    Client momentum is not switched on for you: set it under training.
     """
 
     name = "centered_clipping"
@@ -78,6 +84,16 @@ class NormClip(Defense):
     With noise, each round reports an epsilon: the privacy that would be spent so far if the noise and the choice of
     clients were secret, the server trusted, and only the models published. It is no guarantee here: whoever has the
     run's seed can remove the noise, and a stored run shows evidence on each client.
+
+    Rule: Without noise, `a = mean(clip(u_i, C))`, with `C = max_norm`. With `z = noise_multiplier` above 0,
+    `a = (sum(clip(u_i, C)) + N(0, (z * C)^2)) / P`, where `P` is the number of clients planned for a round, so that an
+    absent or invalid update counts as 0. Epsilon comes from Rényi accounting, for two federations that differ in one
+    client's whole data.
+
+    Departures: McMahan et al. draw each client independently, and compare federations with and without a client. We
+    draw a fixed number and replace one, which doubles the sensitivity to `2C`. Outside a simulation nothing is claimed
+    for sampling. After other stages of a stack, `P` is the number of updates left and no epsilon is reported.
+    Batch-norm statistics get no noise.
     """
 
     name = "norm_clip"

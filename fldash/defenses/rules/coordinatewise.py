@@ -16,7 +16,13 @@ from fldash.kernels.geometry import column_blocks, to_numpy
 
 
 class Median(AssumesAttackers):
-    """For each of the model's numbers, take the middle of what the clients sent. A minority cannot drag it far."""
+    """For each of the model's numbers, take the middle of what the clients sent. A minority cannot drag it far.
+
+    Rule: `a = median(u_1, ..., u_n)`, in each coordinate. Of an even count it is the mean of the two middle values. `f`
+    only checks that `n >= 2f + 1`.
+
+    Departures: The paper takes the median of gradients; here it is of whatever the clients send.
+    """
 
     name = "median"
     title = "Median"
@@ -40,7 +46,13 @@ class Median(AssumesAttackers):
 
 
 class TrimmedMean(AssumesAttackers):
-    """For each of the model's numbers, drop the highest and the lowest values sent, and average the rest."""
+    """For each of the model's numbers, drop the highest and the lowest values sent, and average the rest.
+
+    Rule: In each coordinate, drop the `k` lowest and the `k` highest values and average the rest, with `k = f`, or
+    `k = floor(beta * n)`.
+
+    Departures: The paper trims gradients by a share; here any update is trimmed, by a share or a count.
+    """
 
     name = "trimmed_mean"
     title = "Trimmed mean"
@@ -84,7 +96,15 @@ class TrimmedMean(AssumesAttackers):
 
 
 class Huber(AssumesAttackers):
-    """For each of the model's numbers, average the values near the middle, and give those far off a bounded pull."""
+    """For each of the model's numbers, average the values near the middle, and give those far off a bounded pull.
+
+    Rule: In each coordinate, `a` solves `sum(clamp(u_i - a, -delta, delta)) = 0`. It is found by reweighted means,
+    starting from the median. An automatic `delta` is `1.345 * 1.4826 * median(|u_i - median|)`. `f` only checks that
+    `n >= 2f + 1`.
+
+    Departures: The paper estimates a single number and is not about federated learning. We apply it to each coordinate,
+    and fix `delta` once a round.
+    """
 
     name = "huber"
     title = "Huber estimate"
@@ -129,7 +149,12 @@ class Huber(AssumesAttackers):
 
 
 class MeanAroundMedian(AssumesAttackers):
-    """For each of the model's numbers, drop the f values farthest from the median, and average the rest."""
+    """For each of the model's numbers, drop the f values farthest from the median, and average the rest.
+
+    Rule: In each coordinate, average the `n - f` values that lie closest to the median.
+
+    Departures: None known.
+    """
 
     name = "meamed"
     title = "Mean around the median"

@@ -39,7 +39,22 @@ def _output_layer(round: Round) -> tuple[Tensor, Tensor]:
 
 
 class DeepSight(Defense):
-    """Suspect the updates that train only a few classes hard, cluster alike models, and drop suspect clusters whole."""
+    """Suspect the updates that train only a few classes hard, cluster alike models, and drop suspect clusters whole.
+
+    Rule:
+    1. For each of the `K` outputs, the energy is the squared sum of the absolute changes of its bias and weights. Count
+       the outputs whose energy is above `max(0.01, 1/K)` times the largest. An update is suspect if its count is at
+       most half the median count.
+    2. Cluster with HDBSCAN by three measures: the energies' shares; the cosine of the output biases' changes; and each
+       class's mean ratio of the client's answers to the global model's on `probes` random inputs, for three seeds.
+    3. Average the three tables of who is in different clusters, and cluster that again. Drop each cluster of which a
+       third or more is suspect.
+    4. `a = mean(clip(u_i, median(|u|)))` over the rest.
+
+    Departures: We use 200 random inputs where the paper has 20,000, uniform between 0 and 1. An unclustered update is a
+    cluster of its own, and HDBSCAN's settings are ours. The paper ends training with one model for each cluster; we
+    keep one model throughout. With two classes no trained update is ever suspect.
+    """
 
     name = "deepsight"
     title = "DeepSight"

@@ -67,6 +67,12 @@ class EncryptedMean(Defense):
     This hides updates; it does not resist poisoning. The server cannot check that a client clipped, so attackers do
     not, and it has no evidence on anyone: the sizes and the map shown are the simulator's view. The cipher is CKKS
     from TenSEAL (`pip install "fldash[he]"`), and values are rounded to nine decimal places.
+
+    Rule: Honest clients send `Enc(clip(u_i, max_norm))`. The server adds the ciphertexts, and the clients decrypt the
+    sum and divide it by `n`. The cipher has degree 8,192, moduli of 60, 40 and 60 bits, and the scale `2^50`.
+
+    Departures: The paper gives only the cipher. The protocol is our own demonstration: all clients share one secret
+    key, and all parties run in one process. An update longer than 1e9 cannot be encrypted and is left out.
     """
 
     name = "encrypted_mean"

@@ -30,7 +30,14 @@ def _noise_lambda() -> float:
 
 
 class MajorityCluster(Stage):
-    """Cluster the clients by direction with HDBSCAN, and keep the cluster that holds a majority."""
+    """Cluster the clients by direction with HDBSCAN, and keep the cluster that holds a majority.
+
+    Rule: Run HDBSCAN on `1 - cos(x_i, x_j)`, with `min_samples = 1` and clusters of at least `floor(n/2) + 1`, and keep
+    that cluster. `x_i` is the model `w + u_i`, or the update.
+
+    Departures: This is FLAME's first step alone. Comparing updates is our addition. If no cluster is found, all are
+    kept.
+    """
 
     name = "majority_cluster"
     title = "Keep the majority cluster"
@@ -56,7 +63,12 @@ class MajorityCluster(Stage):
 
 
 class ClipToMedianNorm(Stage):
-    """Shorten every update that is longer than the median of all updates, those left out included."""
+    """Shorten every update that is longer than the median of all updates, those left out included.
+
+    Rule: Replace `u_i` by `clip(u_i, factor * median(|u|))`. The median is over all updates, those left out included.
+
+    Departures: This is FLAME's second step alone. `factor` is our addition; the paper has 1.
+    """
 
     name = "median_clip"
     title = "Clip to the median size"
@@ -74,7 +86,13 @@ class ClipToMedianNorm(Stage):
 
 
 class BoundNoise(Stage):
-    """Add Gaussian noise in proportion to the clip bound, or to the median update size if nothing was clipped."""
+    """Add Gaussian noise in proportion to the clip bound, or to the median update size if nothing was clipped.
+
+    Rule: Add `N(0, (noise_lambda * S)^2)` to each coordinate of `a`. `S` is the smallest clip bound of the earlier
+    stages.
+
+    Departures: This is FLAME's third step alone. Where no stage clips, we take `S = median(|u|)`.
+    """
 
     name = "bound_noise"
     title = "Add noise"
@@ -98,6 +116,16 @@ class Flame(Defense):
 
     Expect three or four in ten honest clients to sit out each round: the cluster stops growing at a majority. The noise
     gives no privacy guarantee, because the clip bound depends on the data.
+
+    Rule:
+    1. Cluster the models `w + u_i` by `1 - cos` with HDBSCAN, with clusters of at least `floor(n/2) + 1`, and keep that
+       cluster.
+    2. `S = median(|u_i|)` over all updates, those left out included.
+    3. `a = mean(clip(u_i, S)) + N(0, (lambda * S)^2)` over those kept, with `lambda = noise_lambda`, or
+       `sqrt(2 * ln(1.25 / delta)) / epsilon`.
+
+    Departures: Comparing updates in place of models is our addition. If no cluster is found, all are kept. Batch-norm
+    statistics have no part in the cosine and get no noise.
     """
 
     name = "flame"

@@ -53,7 +53,19 @@ def outliers(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 class FlDetector(AssumesAttackers):
     """Foretell each client's update from its last one, and ban the clients whose updates keep defying the forecast.
 
-    The paper then trains again from the start; we go on without the banned clients. Until then the base rule defends.
+    Until its first verdict only the base rule defends. Training goes on without the banned clients.
+
+    Rule:
+    1. Forecast each update as the client's last one plus `H * (w - w_before)`. `H` is the L-BFGS estimate from the last
+       `window` changes of the model and of the aggregate.
+    2. Divide the distances between forecast and update by their sum. A client's score is its mean share over its last
+       `window` forecasts.
+    3. From `start_round` on, if the gap statistic (10 uniform samples) prefers two clusters of scores to one, ban the
+       higher cluster for good.
+    4. `a` is the `base` rule's result on those not banned. Only the trimmed mean uses `f`.
+
+    Departures: The paper restarts training after a detection; we go on, so earlier harm stays, and later rounds can ban
+    more. We compare only one cluster with two. A client that missed the last round gets no forecast.
     """
 
     name = "fldetector"

@@ -18,6 +18,13 @@ class GeometricMedian(AssumesAttackers):
 
     It is found by the smoothed Weiszfeld iteration, run until it converges. eps and tol are absolute distances:
     lower them if updates are shorter than about 0.001.
+
+    Rule: `a` minimizes `sum(|a - u_i|)`. From the coordinate-wise median, repeat `a = sum(b_i * u_i) / sum(b_i)` with
+    `b_i = 1 / max(eps, |a - u_i|)`, until a step is at most `tol` or `max_iter` steps are done. `f` only checks that
+    `n >= 2f + 1`.
+
+    Departures: The paper can weigh clients by their samples; here all count alike. The authors' code starts from the
+    mean and stops when the sum stalls, which one huge update can exploit. Our start and stopping test are our own.
     """
 
     name = "geometric_median"
@@ -61,7 +68,14 @@ class GeometricMedian(AssumesAttackers):
 
 
 class MedianOfMeans(GeometricMedian):
-    """Split the clients into fixed groups, average each group, and take the geometric median of the averages."""
+    """Split the clients into fixed groups, average each group, and take the geometric median of the averages.
+
+    Rule: Deal the clients, shuffled once for the whole run, into `groups` groups, or `2f + 1`. `a` is the geometric
+    median of the groups' means.
+
+    Departures: The grouping by lot, and its default size, are our own. A group counts the same however many of its
+    clients came.
+    """
 
     name = "median_of_means"
     title = "Median of means"

@@ -20,6 +20,11 @@ class Krum(AssumesAttackers):
 
     All clients but one are left out each round by design, so look at the attackers' share of the weight rather than
     at how many honest clients were left out.
+
+    Rule: The score of `u_i` is the sum of `|u_i - u_j|^2` over its `n - f - 2` nearest other updates. `a` is the update
+    with the lowest score; the lower client id wins a tie.
+
+    Departures: None known.
     """
 
     name = "krum"
@@ -43,7 +48,13 @@ class Krum(AssumesAttackers):
 
 
 class MultiKrum(Krum):
-    """Score each update by how close it lies to its neighbors, and average the best ones."""
+    """Score each update by how close it lies to its neighbors, and average the best ones.
+
+    Rule: The score of `u_i` is the sum of `|u_i - u_j|^2` over its `n - f - 2` nearest other updates. `a` is the mean
+    of the `m` updates with the lowest scores, and `m = n - f` unless it is given.
+
+    Departures: None known. Scores are computed once, and not again after each pick as in some other versions.
+    """
 
     name = "multi_krum"
     title = "Multi-Krum"
@@ -71,7 +82,16 @@ class MultiKrum(Krum):
 
 
 class Bulyan(AssumesAttackers):
-    """Pick updates one at a time with Krum, then for each of the model's numbers average those nearest the median."""
+    """Pick updates one at a time with Krum, then for each of the model's numbers average those nearest the median.
+
+    Rule:
+    1. Pick `n - 2f` updates, one at a time: each time the one with the lowest Krum score among the `r` not yet picked,
+       counting `max(1, r - f - 2)` neighbors.
+    2. In each coordinate, average the `n - 4f` picked values that lie closest to their median.
+
+    Departures: The last picks are made among fewer updates than Krum is defined for. There we count at least one
+    neighbor, and the lower client id wins a tie.
+    """
 
     name = "bulyan"
     title = "Bulyan"

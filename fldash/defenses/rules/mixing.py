@@ -17,7 +17,12 @@ def group_means(groups: np.ndarray) -> np.ndarray:
 
 
 class NearestNeighborMixing(Stage, AssumesAttackers):
-    """Replace each update by the average of its nearest neighbors, so that honest clients look more alike."""
+    """Replace each update by the average of its nearest neighbors, so that honest clients look more alike.
+
+    Rule: Replace `u_i` by the mean of its `n - f` nearest updates, itself included.
+
+    Departures: None known.
+    """
 
     name = "nnm"
     title = "Nearest-neighbor mixing"
@@ -39,7 +44,12 @@ class NearestNeighborMixing(Stage, AssumesAttackers):
 
 
 class Bucketing(Stage):
-    """Shuffle the updates and average them in small groups. The next rule sees the groups, and the same f."""
+    """Shuffle the updates and average them in small groups. The next rule sees the groups, and the same f.
+
+    Rule: Shuffle the updates anew each round, and replace each run of `s` by its mean, which leaves `ceil(n / s)`.
+
+    Departures: None known. A last, smaller bucket counts as much as a full one.
+    """
 
     name = "bucketing"
     title = "Bucketing"
@@ -68,7 +78,12 @@ class Bucketing(Stage):
 
 
 class StaticClip(Stage):
-    """Shorten every update that is longer than a fixed bound."""
+    """Shorten every update that is longer than a fixed bound.
+
+    Rule: Replace `u_i` by `clip(u_i, max_norm)`.
+
+    Departures: It has no single source to depart from.
+    """
 
     name = "static_clip"
     title = "Clip to a fixed size"
@@ -85,7 +100,13 @@ class StaticClip(Stage):
 
 
 class AdaptiveClip(Stage, AssumesAttackers):
-    """Shorten the longest updates to the length of the next one. How many follows from f. Place it before mixing."""
+    """Shorten the longest updates to the length of the next one. How many follows from f. Place it before mixing.
+
+    Rule: With `k = floor(2f * (n - f) / n)`, replace `u_i` by `clip(u_i, C)`, where `C` is the `(k + 1)`-th largest
+    length.
+
+    Departures: None known.
+    """
 
     name = "arc"
     title = "Adaptive robust clipping"

@@ -89,8 +89,25 @@ def _lagging(round: Round, short: Updates, among: np.ndarray) -> tuple[np.ndarra
 class MudHog(ByHistory):
     """Follow each client's history and sort it by type: sign flipper, noise adder, targeted, unreliable or normal.
 
-    Its last two tests always split the clients, so some honest ones are left out even when nobody attacks. It follows
-    the paper where the authors' code does not: the short history moves on, and unreliable clients get half weight.
+    Its last two tests always split the clients, so some honest ones are left out even when nobody attacks.
+
+    Rule: For `warmup` rounds, average. Then, with `s_i` the mean of client i's last `window` updates and `l_i` the sum
+    of all of them:
+    1. Sign flip: `cos(s_i, median(s)) < 0`.
+    2. Noise: among the rest, DBSCAN on `s` leaves it unclustered, and its distance to the largest cluster's median is
+       above the widest gap in those distances.
+    3. Targeted: among the rest, it is in the smaller cluster of 2-means on `l`.
+    4. It is labeled after `confirm` suspect rounds in a row (twice as many for targeted), and released after two clean
+       ones.
+    5. Unreliable: among the unlabeled, `cos(s_i, median(s))` has been below the widest gap in over `confirm` rounds,
+       net of the rounds above it.
+    6. The weight is 0 if labeled or found in step 2 or 3, `unreliable_weight` if unreliable, and 1 otherwise. `a` is
+       the weighted mean.
+
+    Departures: We follow the paper where the authors' code does not: the short history moves on, unreliable clients get
+    half weight, and unclustered points never pass for the normal cluster. The authors tune `eps` for each model;
+    deriving it from the distances is our own. Step 3 finds nobody among fewer than three clients, or between equal
+    clusters.
     """
 
     name = "mud_hog"
@@ -114,7 +131,16 @@ class MudHog(ByHistory):
 
 
 class TypeFilter(Stage, ByHistory):
-    """FedMDD's first step: leave out suspected attackers by type, and weigh unreliable ones by how far they stray."""
+    """FedMDD's first step: leave out suspected attackers by type, and weigh unreliable ones by how far they stray.
+
+    Rule: After `warmup` rounds, run steps 1 to 4 of `mud_hog`, and leave out all who are labeled or suspect this round.
+    For the rest, `c_i = cos(s_i, median(s))`, with `s_i` the mean of the last `window` updates. Those below the widest
+    gap in `c` get the weight `1 - tanh((1 - c_i) / 2)`, and the others 1.
+
+    Departures: A reconstruction: only the weight is the paper's own equation, and the rest is inferred from its prose
+    and from MUD-HoG. We read its cosine distance as `1 - c_i`, keep MUD-HoG's delay before a label, and derive `eps`
+    from the distances.
+    """
 
     name = "type_filter"
     title = "Sort clients by type"
@@ -133,6 +159,16 @@ class FedMdd(ByHistory):
 
     This is partly a reconstruction. Of the paper's equations 3 to 8 we have seen only the last; the others are
     inferred from its prose and from MUD-HoG. Some honest clients are left out even when nobody attacks.
+
+    Rule: For `warmup` rounds, average. Then:
+    1. Run steps 1 to 4 of `mud_hog`, and leave out all who are labeled or suspect this round.
+    2. For the rest, `c_i = cos(s_i, median(s))`, with `s_i` the mean of the last `window` updates. Those below the
+       widest gap in `c` get the weight `1 - tanh((1 - c_i) / 2)`, and the others 1.
+    3. `a` is the weighted mean, set to 0 in each coordinate where `|sum(sign(u_i))| < theta` over those kept.
+
+    Departures: Only the weight in step 2 is the paper's own equation. We read its cosine distance as `1 - c_i`, take
+    the absolute value of the vote, normalize the weights, keep MUD-HoG's delay before a label, and drop a factor alpha
+    that starts at 1. Its `theta` of 7 for 40 clients is scaled to other sizes, and `eps` is derived from the distances.
     """
 
     name = "fedmdd"

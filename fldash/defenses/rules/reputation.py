@@ -16,6 +16,18 @@ class FoolsGold(Defense):
     """Turn down clients whose updates, summed over all rounds, are too like another's: clones pursue one goal.
 
     It counts on honest clients differing. So it harms honest clients with even data, and misses a lone attacker.
+
+    Rule:
+    1. Let `H_i` be the sum of client i's updates so far, `c_ij = cos(H_i, H_j)` with `c_ii = 0`, and `v_i` the largest
+       `c_ij`.
+    2. Wherever `v_i < v_j`, multiply `c_ij` by `v_i / v_j`.
+    3. `x_i` is 1 minus the largest `c_ij`, clamped to between 0 and 1, divided by the largest such value, and capped at
+       0.99.
+    4. The weight is `clamp(kappa * (ln(x_i / (1 - x_i)) + 0.5), 0, 1)`, and `a` is the weighted mean.
+
+    Departures: The authors' code sums the weighted updates, or divides by `n`; `combine` offers both, and our default
+    keeps FedAvg's step size. We leave out two of its options: capping each update at length 1, and comparing only the
+    important features of the output layer. If all histories point the same way, nothing is added.
     """
 
     name = "foolsgold"
@@ -70,7 +82,16 @@ class BetaReputation(Defense):
     """Keep a fading count of each client's good and bad rounds, and weigh it by that record.
 
     A round is good if the update does not point against the median and is at most three times the median size.
-    Clients that are left out are still scored, and can recover. This test of a round is our own.
+    Clients that are left out are still scored, and can recover.
+
+    Rule:
+    1. A round is good for client i if `cos(u_i, median(u)) >= 0` and `|u_i| <= 3 * median(|u|)`.
+    2. Multiply its counts `good` and `bad` by `decay`, and add 1 to the one that applies.
+    3. Its weight is `(good + 1) / (good + bad + 2)`, or 0 if that is below `threshold` or this round is bad. `a` is the
+       weighted mean.
+
+    Departures: Only the reputation formula and the fading come from the paper, which is about online trade. The test of
+    a round, the threshold and the use as weights are our own.
     """
 
     name = "beta_reputation"

@@ -21,7 +21,20 @@ def _largest_mode(points: np.ndarray) -> np.ndarray:
 
 
 class SignGuard(Defense):
-    """Keep the updates of ordinary size whose mix of positive, zero and negative numbers is the most common one."""
+    """Keep the updates of ordinary size whose mix of positive, zero and negative numbers is the most common one.
+
+    Rule:
+    1. With `M = median(|u|)`, an update is of ordinary size if `lower * M < |u_i| < upper * M`.
+    2. On one random block of `fraction` of the coordinates, take each update's shares of positive, zero and negative
+       numbers, each divided by its largest value. Cluster these by mean shift, with the mean distance to the
+       `floor(n/2)`-th nearest point as bandwidth.
+    3. `a = mean(clip(u_i, M))` over the updates of ordinary size in the largest cluster.
+
+    Departures: This is plain SignGuard, without the paper's variants Sim and Dist. The coordinates are one unbroken
+    block, as in the authors' code, and not a scattered sample. That code seeds mean shift from a grid and estimates the
+    bandwidth on at most 50 clients; we use all. Our own fallbacks: at a bandwidth of 0 all are one cluster, and if
+    nobody passes both tests, size alone decides.
+    """
 
     name = "signguard"
     title = "SignGuard"
@@ -57,7 +70,20 @@ def _deviations(values: np.ndarray) -> np.ndarray:
 
 
 class Lasa(Defense):
-    """Drop each update's smallest numbers, then layer by layer average the clients of ordinary size and signs."""
+    """Drop each update's smallest numbers, then layer by layer average the clients of ordinary size and signs.
+
+    Rule:
+    1. Replace `u_i` by `clip(u_i, median(|u|))`, and set the `sparsity` share of its numbers that are smallest in size
+       to 0.
+    2. In each layer, take each update's length, and its share of positive numbers among those not 0. Score both by
+       `|x - median(x)| / std(x)`.
+    3. That layer of `a` is the mean over the updates whose scores are below `lambda_norm` and `lambda_sign`, or over
+       all if none is.
+
+    Departures: The clipping, and the fallback to all updates, come from the authors' code; we do not know them from the
+    paper. Unlike that code, we score 0 where `std(x)` is 0, clip to the mean of the two middle lengths of an even
+    count, and leave batch-norm statistics out. Weights and biases count as separate layers.
+    """
 
     name = "lasa"
     title = "LASA"

@@ -34,7 +34,13 @@ def _vote(round: Round) -> Tensor:
 
 
 class SignSgd(AssumesAttackers):
-    """For each of the model's numbers, let the clients vote up or down, and take a fixed step the majority's way."""
+    """For each of the model's numbers, let the clients vote up or down, and take a fixed step the majority's way.
+
+    Rule: `a = step * sign(sum(sign(u_i)))`, in each coordinate. A tie gives 0. `f` only checks that `n >= 2f + 1`.
+
+    Departures: In the paper clients send the signs of their gradients, with momentum. Here the server takes the signs
+    of whatever they send, a local update by default.
+    """
 
     name = "sign_sgd"
     title = "Majority vote (signSGD)"
@@ -55,7 +61,13 @@ class SignSgd(AssumesAttackers):
 
 
 class SignPull(Stage):
-    """The server's half of RSA: every client pulls each number its own way, and all pull equally hard."""
+    """The server's half of RSA: every client pulls each number its own way, and all pull equally hard.
+
+    Rule: `a = lam * sum(sign(u_i)) - weight_decay * w`, in each coordinate.
+
+    Departures: This is only the server's half of the paper's method, with the L1 penalty. The training scheme `rsa`
+    adds the clients' half and the falling step.
+    """
 
     name = "sign_pull"
     title = "Equal pulls (RSA)"
@@ -71,7 +83,13 @@ class SignPull(Stage):
 
 
 class RobustLearningRate(AssumesAttackers):
-    """Average the updates, but go backward in each of the model's numbers on whose sign too few clients agree."""
+    """Average the updates, but go backward in each of the model's numbers on whose sign too few clients agree.
+
+    Rule: In each coordinate, `a = mean(u_i)` if `|sum(sign(u_i))| >= theta`, and `a = -mean(u_i)` otherwise.
+
+    Departures: The authors weigh the mean by sample counts, and choose `theta` for each experiment. Our mean is
+    uniform, and the default `theta = f + 1` is our own.
+    """
 
     name = "robust_lr"
     title = "Robust learning rate"
@@ -111,7 +129,14 @@ class RobustLearningRate(AssumesAttackers):
 
 
 class SignVote(Stage):
-    """Change only those of the model's numbers on whose sign enough of the remaining clients agree."""
+    """Change only those of the model's numbers on whose sign enough of the remaining clients agree.
+
+    Rule: After `warmup` rounds, set a coordinate of `a` to 0 unless `|sum(sign(u_i))| >= theta` over the updates still
+    in play. Left out, `theta = max(1, round(7n / 40))`.
+
+    Departures: This is our reconstruction of FedMDD's mask. Its text compares the plain sum with `theta`, which would
+    erase every agreed decrease, so we take the absolute value. We scale its 7 votes of 40 to other sizes.
+    """
 
     name = "sign_vote"
     title = "Sign vote"

@@ -29,7 +29,11 @@ def spread_along_top_direction(gram: np.ndarray, weights: np.ndarray) -> tuple[f
 class SpectralFilter(AssumesAttackers):
     """Find the direction in which the updates spread most and drop the one farthest out. Do so f times, then average.
 
-    The papers stop at a known bound on the honest variance. A server has no such bound, so this drops exactly f.
+    Rule: Repeat `f` times: with `m` the mean of the updates left and `v` their top principal direction, drop the one
+    with the largest `dot(u_i - m, v)^2`. `a` is the mean of the rest.
+
+    Departures: The papers stop at a known bound on the honest variance. A server has no such bound, so this drops
+    exactly `f`, one at a time.
     """
 
     name = "spectral_filter"
@@ -55,7 +59,15 @@ class SpectralFilter(AssumesAttackers):
 
 
 class DivideAndConquer(AssumesAttackers):
-    """On a random sample of the model's numbers, drop the updates farthest out along the direction of widest spread."""
+    """On a random sample of the model's numbers, drop the updates farthest out along the direction of widest spread.
+
+    Rule:
+    1. Draw `sub_dim` coordinates. On those, let `m` be the updates' mean and `v` their top principal direction.
+    2. Keep the `n - ceil(c * f)` updates with the lowest `dot(u_i - m, v)^2`.
+    3. Do both `iters` times. `a` is the mean of the whole updates that were kept every time.
+
+    Departures: If no update is kept every time, we take those of the last pass. `c * f` is rounded up.
+    """
 
     name = "dnc"
     title = "Divide and conquer (DnC)"
@@ -86,7 +98,17 @@ class DivideAndConquer(AssumesAttackers):
 
 
 class CovarianceFilter(AssumesAttackers):
-    """Again and again turn down the updates that lie far out where they spread most, and keep the tightest weighing."""
+    """Again and again turn down the updates that lie far out where they spread most, and keep the tightest weighing.
+
+    Rule:
+    1. Start with weights `c_i = 1`.
+    2. While `sum(c_i) > n - 2f`: find the weighted mean `m`, and the top eigenvalue and eigenvector `v` of the weighted
+       covariance. With `t_i = dot(u_i - m, v)^2`, multiply each `c_i` by `1 - t_i / max(t)`.
+    3. `a` is the `m` that had the smallest eigenvalue.
+
+    Departures: Only the paper's filter is here, without its privacy protocol. The eigenvector is exact, and `max(t)`
+    runs only over updates that still have weight.
+    """
 
     name = "caf"
     title = "Covariance filter (CAF)"

@@ -17,6 +17,11 @@ class Stack(Defense):
     Any defense can be a stage. Without a combining rule, the updates that are left are averaged. Masks and noise
     apply to the combined update, wherever they stand in the list. Of the weights that earlier stages gave,
     a rule such as the median heeds only the zeros.
+
+    Rule: Run the stages that filter, weigh, clip or mix in the order given, each on what the last one left. Then run
+    the one that combines, or take the weighted mean. Then apply masks and noise to `a`, in the order given.
+
+    Departures: Each stage has its own. A paper's guarantee for one rule does not carry over to a stack.
     """
 
     name = "stack"

@@ -13,7 +13,13 @@ MOST_SUBSETS = 1_000_000
 
 
 class MinimumDiameter(AssumesAttackers):
-    """Of all ways to leave out f updates, take the one whose remaining updates lie closest together, and average."""
+    """Of all ways to leave out f updates, take the one whose remaining updates lie closest together, and average.
+
+    Rule: Of all subsets of `n - f` updates, take the one in which the largest `|u_i - u_j|` is smallest. `a` is its
+    mean.
+
+    Departures: None known, except that more than a million subsets are refused. The paper calls this rule Brute.
+    """
 
     name = "mda"
     title = "Minimum-diameter averaging"

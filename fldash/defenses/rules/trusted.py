@@ -27,6 +27,11 @@ class FlTrust(Defense):
     """The server trains on a few clean samples itself, and trusts each update as far as it points the same way.
 
     Every update is brought to the length of the server's, so short ones are enlarged too.
+
+    Rule: The server trains on `root_size` clean samples as a client would, which gives `u_0`. With
+    `t_i = max(0, cos(u_i, u_0))`, `a = sum(t_i * u_i * |u_0| / |u_i|) / sum(t_i)`.
+
+    Departures: None known. If every `t_i` is 0, nothing is added.
     """
 
     name = "fltrust"
@@ -54,6 +59,13 @@ class ValidationReject(AssumesAttackers):
 
     Each client costs one test, and one aggregation too unless the base rule is the trimmed mean. It is blind to a
     backdoor that leaves clean samples alone.
+
+    Rule: Client i's impact is `E(w + base(all)) - E(w + base(all but i))`, where `E` is the loss or the error rate on
+    `val_size` clean samples. Leave out the `f` largest impacts, or with `union` those by either measure. `a` is the
+    `base` rule's result on the rest.
+
+    Departures: Ties in the error rate are broken by the loss. The base rule gets the same `f`, lowered to what fits the
+    updates that it is given.
     """
 
     name = "validation_reject"
@@ -61,8 +73,8 @@ class ValidationReject(AssumesAttackers):
     paper = "Fang, Cao, Jia and Gong, USENIX Security 2020"
     assumes = "Clean samples on the server, and at most f attackers."
     suggestion = (
-        "Rejection by validation had the best worst case that we measured. It needs clean samples on the server, and "
-        "the number of attackers."
+        "Rejection by validation came first against one fixed list of attacks. That holds for those attacks only: with "
+        "another trigger, a backdoor worked on 86% of pictures. It needs clean samples and the number of attackers."
     )
     phase = Phase.COMBINE
     without_f = "rejects nobody"
@@ -115,6 +127,15 @@ class LossBuffer(Defense):
 
     Enough strikes ban a client until it has worked them off. The threshold is drawn anew each round, so that an
     attacker cannot aim at it. The idea is known to us from one sentence in the FedMDD paper; the details are our own.
+
+    Rule:
+    1. `L_i` is the loss of `w + u_i` on `val_size` clean samples, and `M = median(L)`.
+    2. Draw `k` between `k_min` and `k_max`. The threshold is `M + k * max(1.4826 * median(|L - M|), 0.01 * M)`.
+    3. A client above it is left out and gains a strike; any other loses one. `buffer` strikes ban it until it is back
+       at 0.
+    4. `a` is the mean of the rest.
+
+    Departures: We have not seen the source. Every formula and default is our own.
     """
 
     name = "loss_buffer"
