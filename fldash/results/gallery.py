@@ -7,6 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from fldash.attacks.backdoors import Backdoor
+from fldash.core.access import is_read_only
 from fldash.core.errors import InputError
 from fldash.engine.experiment import Experiment
 from fldash.runs import Run, RunStore
@@ -23,6 +24,8 @@ class Gallery:
         experiment = Experiment.parse(run.experiment)
         attacks = [getattr(attack, "attack", attack) for attack in experiment.attacks]
         self.attack = next(attack for attack in attacks if isinstance(attack, Backdoor))
+        if is_read_only() and not experiment.data.is_ready():
+            raise InputError(f"{experiment.data.title} is not on this machine, and visitors here cannot download it.")
         self.data = experiment.data.load()
         self.network = experiment.model.network(self.data.shape, self.data.classes)
         self.target = self.data.class_names[self.attack.target]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from fldash.core.errors import InputError
-from fldash.runs.store import RunStore
+from fldash.runs.store import RunStore, as_seen
 from storage import RESUMABLE, Run, runs, sweeps
 
 
@@ -82,12 +82,12 @@ def names(store: RunStore) -> dict[int, str]:
 
 
 def load(store: RunStore, sweep_id: int) -> StoredSweep:
-    store.mark_interrupted()
+    dead = store.mark_interrupted()
     with store.database.read() as connection:
         if not (row := sweeps.get(connection, sweep_id)):
             raise InputError(f"There is no sweep {sweep_id}. It may have been deleted.")
         cells = sweeps.cells(connection, sweep_id)
-        found = {run.id: run for run in runs.with_ids(connection, run_ids_of(cells))}
+        found = {run.id: as_seen(run, dead) for run in runs.with_ids(connection, run_ids_of(cells))}
     return StoredSweep(
         sweep_id, row["name"], row["definition"], row["reused"], cells, found, store, row["stopped"], row["progress"]
     )

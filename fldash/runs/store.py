@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from fldash.core import limits
+from fldash.core.access import is_read_only
 from fldash.core.errors import InputError, Problem
 from fldash.core.home import home
 from fldash.runs import liveness
@@ -31,7 +32,7 @@ class RunStore:
         """Mark the runs whose process has died, and return those owners."""
         with self.database.read() as connection:
             dead = {owner for owner in runs.owners(connection) if not liveness.is_alive(self.folder, owner)}
-        if dead:
+        if dead and not is_read_only():
             # On a full disk this cannot be written; readers then show the status all the same.
             with suppress(StorageError), self.database.write() as connection:
                 runs.interrupt(connection, dead)
@@ -43,7 +44,7 @@ class RunStore:
         dead = self.mark_interrupted()
         with self.database.read() as connection:
             run = runs.get(connection, run_id)
-        return run and _as_seen(run, dead)
+        return run and as_seen(run, dead)
 
     def get(self, run_id: int) -> Run:
         if run := self.find(run_id):
@@ -53,7 +54,7 @@ class RunStore:
     def every(self) -> list[Run]:
         dead = self.mark_interrupted()
         with self.database.read() as connection:
-            return [_as_seen(run, dead) for run in runs.every(connection)]
+            return [as_seen(run, dead) for run in runs.every(connection)]
 
     def controls(self, run: Run) -> dict[str, Run]:
         """Those of its controls that still exist, by kind."""
@@ -115,7 +116,7 @@ class RunStore:
             shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
 
 
-def _as_seen(run: Run, dead_owners: set[str]) -> Run:
+def as_seen(run: Run, dead_owners: set[str]) -> Run:
     return replace(run, status="interrupted") if run.status == "running" and run.owner in dead_owners else run
 
 
