@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from fldash.core import docstrings, registry
 from fldash.core.errors import InputError, Problem, unknown
+from fldash.core.validation_words import explain
 
 
 class Settings(BaseModel):
@@ -137,25 +138,18 @@ class Method(Settings):
 
 
 def _problems(error: ValidationError) -> list[Problem]:
-    by_field: dict[str, list[Problem]] = defaultdict(list)
+    problems: list[Problem] = []
+    alternatives: dict[str, list[ErrorDetails]] = defaultdict(list)
     for detail in error.errors():
         # Pydantic appends the member of a union that it tried, which is no key of ours.
         path = ".".join(str(part) for part in detail["loc"] if not _is_union_member(part))
         cause = detail.get("ctx", {}).get("error")
-        problems = cause.problems if isinstance(cause, InputError) else [Problem("", _explain(detail))]
-        for problem in problems:
-            by_field[problem.under(path).field].append(problem.under(path))
-    return [_either(alternatives) for alternatives in by_field.values()]
-
-
-def _either(alternatives: list[Problem]) -> Problem:
-    messages = dict.fromkeys(problem.message for problem in alternatives)
-    return alternatives[0]._replace(message=" Or: ".join(messages))
+        if isinstance(cause, InputError):
+            problems += [problem.under(path) for problem in cause.problems]
+        else:
+            alternatives[path].append(detail)
+    return [Problem(path, explain(details)) for path, details in alternatives.items()] + problems
 
 
 def _is_union_member(part: int | str) -> bool:
     return isinstance(part, str) and (part in ("int", "float", "str") or "[" in part or "constrained-" in part)
-
-
-def _explain(detail: ErrorDetails) -> str:
-    return f"{detail['msg'].replace('Input should', 'Must')}; got {repr(detail['input'])[:60]}."

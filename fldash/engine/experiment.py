@@ -113,7 +113,8 @@ class Experiment(Settings):
             found.append(Problem(f"attacks.{len(self.attacks) - 1}.clients", message))
         if self.per_round > limits.CLIENTS_PER_ROUND:
             message = f"At most {limits.CLIENTS_PER_ROUND:,} clients can take part in a round, not {self.per_round:,}."
-            found.append(Problem("participation", f"{message} Lower this, or clients."))
+            field, other = ("participation", "clients") if self.participation < 1 else ("clients", "participation")
+            found.append(Problem(field, f"{message} Lower this, or {other}."))
         if self.rounds // self.record_every * self.per_round > limits.STORED_CLIENT_ROUNDS:
             message = f"A run stores at most {limits.STORED_CLIENT_ROUNDS:,} rows, one for each client and round."
             found.append(Problem("record_every", f"{message} Raise this, or lower rounds."))
