@@ -12,6 +12,7 @@ from fldash.results import stored_attacks
 from fldash.runs import Run, open_store
 from fldash.ui import actions
 from fldash.ui.chart import preload
+from fldash.ui.search import Text, search, words_of
 from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, plain
 
 PAGE_SIZE = 10
@@ -34,8 +35,10 @@ def show() -> None:
             _preset_card(name, first=index == 0)
 
     active = any(run.is_active for run in store.every())
+    st.session_state.has_dialog = False
     st.fragment(_runs, run_every=2 if active else None)(active)
     if asked := st.session_state.pop("dialog", None):
+        st.session_state.has_dialog = True
         dialog, run = asked
         dialog(run)
     # The page is drawn by now. Loading the engine while it is being read spares the first click the wait.
@@ -62,37 +65,52 @@ def _preset_card(name: str, *, first: bool) -> None:
 
 def _runs(was_active: bool) -> None:
     with errors_shown():
-        store = open_store()
-        stored = store.every()[::-1]
+        stored = open_store().every()[::-1]
         keep_runs_going()
-        if any(run.is_active for run in stored) != was_active:
+        _list(stored)
+        # Only redrawing the whole page starts or ends the refreshes. That would close a dialog, so it waits.
+        # It also comes after the list, which may have a click to answer.
+        if any(run.is_active for run in stored) != was_active and not st.session_state.has_dialog:
             st.rerun()
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.header("Your runs", anchor=False)
-            if not stored:
-                st.page_link("pages/new.py", label="Set up your own experiment", icon=":material/science:")
-            else:
-                show_all = st.toggle("Show all", help="Also the controls made for comparison, and the Arena's runs.")
-                search = st.text_input(
-                    "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
-                )
+
+
+def _list(stored: list[Run]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.header("Your runs", anchor=False)
         if not stored:
-            st.info("Nothing has been run yet." + ("" if is_read_only() else " Start with the green button above."))
-            return
-        listed = [run for run in stored if show_all or not (run.is_control or run.in_sweep)]
-        _table([run for run in listed if _matches(run, search)])
+            st.page_link("pages/new.py", label="Set up your own experiment", icon=":material/science:")
+        else:
+            show_all = st.toggle("Show all", help="Also the controls made for comparison, and the Arena's runs.")
+            query = st.text_input(
+                "Search", placeholder="Search", icon=":material/search:", label_visibility="collapsed", width=260
+            )
+    if not stored:
+        st.info("Nothing has been run yet." + ("" if is_read_only() else " Start with the green button above."))
+        return
+    _table(found_runs(stored, query, show_all=show_all))
 
 
-def _matches(run: Run, search: str) -> bool:
-    text = f"{run.name} {run.notes} {run.status} {stored_attacks.describe(run)}".casefold()
-    return all(term in text for term in search.casefold().split())
+def found_runs(stored: list[Run], query: str, *, show_all: bool) -> list[Run]:
+    """A run that is asked for by its number is found even if it is a control or a contest's."""
+    asked = words_of(query)
+
+    def is_listed(run: Run) -> bool:
+        is_asked_for = asked in (["run", str(run.id)], [str(run.id)])
+        return show_all or is_asked_for or not (run.is_control or run.in_sweep)
+
+    return search(query, [run for run in stored if is_listed(run)], _searched_text)
+
+
+def _searched_text(run: Run) -> Text:
+    return Text(f"Run {run.id} {run.name}", f"{run.notes} {run.status} {stored_attacks.describe(run)}")
 
 
 def _table(found: list[Run]) -> None:
     if not found:
         st.info("No run matches. Change the search, or switch on “Show all”.")
         return
-    for column, heading in zip(st.columns(COLUMNS), ("Run", "Status", "Accuracy", "Attack success", ""), strict=True):
+    columns = st.container(key="headings").columns(COLUMNS)
+    for column, heading in zip(columns, ("Run", "Status", "Accuracy", "Attack success", ""), strict=True):
         column.caption(heading)
     rows = st.container()
     pages = math.ceil(len(found) / PAGE_SIZE)
@@ -108,8 +126,8 @@ def _row(run: Run) -> None:
         plain(run.name, "name")
         plain(f"Run {run.id} · {stored_attacks.describe(run)}", "quiet")
     status.markdown(f"{STATUS_BADGES[run.status]} {run.rounds_done:,} / {run.rounds_total:,}")
-    accuracy.text(formatting.percent(run.final.get("accuracy")))
-    success.text(formatting.percent(run.final.get("attack_success")))
+    accuracy.html(_figure("Accuracy", run.final.get("accuracy")))
+    success.html(_figure("Attack success", run.final.get("attack_success")))
     with buttons.container(horizontal=True, horizontal_alignment="right"):
         if st.button("Open", key=f"open-{run.id}"):
             actions.open_run(run.id)
@@ -123,6 +141,11 @@ def _row(run: Run) -> None:
     if action:
         _act(action, run)
         st.rerun()
+
+
+def _figure(title: str, rate: float | None) -> str:
+    """A phone has no room for the table's headings, so there each figure shows its own."""
+    return f'<p class="fl-figure" data-title="{title}">{formatting.percent(rate)}</p>'
 
 
 def _act(action: str, run: Run) -> None:
