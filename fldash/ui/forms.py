@@ -1,7 +1,9 @@
 """Forms generated from the methods' schemas. They collect plain values, and leave all checking to the experiment."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,9 +15,48 @@ from fldash.core.errors import Problem
 from fldash.core.method import Method, Settings
 from fldash.core.parameters import Parameter, parameters_of
 from fldash.results import vocabulary
+from fldash.ui.draft_values import carried_over, is_default
 from fldash.ui.shell import literal
 
 LARGEST_BROWSER_INTEGER = 2**53 - 1
+
+
+class Missing(Method):
+    """Stands in for a method that a draft names and that is gone, so that no other is taken in silence."""
+
+    @classmethod
+    def named(cls, name: str) -> type[Method]:
+        stand_in: Any = type("Missing", (cls,), {"__module__": __name__})
+        # Named only now, or it would register itself.
+        stand_in.name, stand_in.title = name, f"{name[:60]} (missing)"
+        return stand_in
+
+    @classmethod
+    def paragraphs(cls) -> list[str]:
+        return [""]
+
+
+@dataclass
+class _Slot:
+    """One place for a method, and what the methods that stood there were given."""
+
+    method: str
+    first_values: dict[str, Any]
+    swaps: int = 0
+    given: dict[tuple[str, str], tuple[Parameter, Any]] = field(default_factory=dict)
+    """By name and title, the latest last."""
+
+    def swap_to(self, method: type[Method]) -> None:
+        self.method = method.name
+        self.first_values = carried_over(list(self.given.values()), method)
+        self.swaps += 1
+
+    def note(self, parameter: Parameter, value: Any) -> None:
+        """A default that nobody touched suits its own method, and is not handed on."""
+        key = (parameter.name, parameter.title)
+        was_given = self.given.pop(key, None) is not None
+        if was_given or not is_default(parameter, value):
+            self.given[key] = (parameter, value)
 
 
 class Form:
@@ -24,6 +65,9 @@ class Form:
     def __init__(self, number: int) -> None:
         self._prefix = f"form{number}"
         self._places: dict[str, tuple[str, DeltaGenerator]] = {}
+        self._sections: dict[str, set[str]] = {}
+        """The paths in each folded section."""
+        self._entry_titles: dict[str, str] = {}
 
     def _widget_key(self, key: str) -> str:
         return f"{self._prefix}-{key}"
@@ -31,17 +75,50 @@ class Form:
     def place_for_errors(self, path: str, title: str) -> None:
         self._places[path] = (title, st.empty())
 
+    @contextmanager
+    def section(self, title: str, key: str, *, is_open: bool = False) -> Iterator[None]:
+        """A folded section, which `show` opens if it holds a problem."""
+        key = self._widget_key(f"{key}-section")
+        if st.session_state.pop(f"{key}-must-open", False):
+            st.session_state[key] = True
+        else:
+            st.session_state.setdefault(key, is_open or bool(st.session_state.get(f"{key}-problems")))
+        outside = set(self._places)
+        with st.expander(title, key=key, on_change="rerun"):
+            yield
+        self._sections[key] = self._places.keys() - outside
+
     def show(self, problems: Iterable[Problem]) -> list[str]:
         """Put each problem beside its field, and return them all with the field's title in front."""
+        messages: dict[str, list[str]] = defaultdict(list)
+        for path, message in problems:
+            while path and path not in self._places:
+                path = path.rpartition(".")[0]
+            messages[path].append(message)
+        self._open_sections(messages)
         lines = []
-        for field, message in problems:
-            while field and field not in self._places:
-                field = field.rpartition(".")[0]
-            title, place = self._places.get(field, ("", None))
-            lines.append(f"{title}: {message}" if title else message)
-            if place is not None:
-                place.error(literal(message))
-        return lines
+        for path, (title, place) in self._places.items():
+            if path in messages:
+                place.error(literal("\n".join(messages[path])))
+                entries = [entry for start, entry in self._entry_titles.items() if path.startswith(f"{start}.")]
+                lines += [f"{', '.join([*entries, title])}: {message}" for message in messages[path]]
+        return lines + messages[""]
+
+    def _open_sections(self, messages: Mapping[str, list[str]]) -> None:
+        """Once for each new problem, so that a section can be folded again."""
+        state = st.session_state
+        must_redraw = False
+        for key, paths in self._sections.items():
+            held = {(path, message) for path in paths for message in messages.get(path, ())}
+            if held - state.get(f"{key}-problems", set()) and not state[key]:
+                state[f"{key}-must-open"] = must_redraw = True
+            state[f"{key}-problems"] = held
+        if must_redraw:
+            st.rerun()
+
+    def name_entry(self, path: str, title: str) -> None:
+        """Such as "Attack 2", to tell its problems from those of other entries."""
+        self._entry_titles[path] = title
 
     def fields(
         self, settings: type[Settings], names: Sequence[str], values: dict[str, Any], path: str, key: str
@@ -59,25 +136,31 @@ class Form:
                 waiting = []
                 continue
             if not waiting:
-                waiting = list(st.columns(min(2, len(names)), vertical_alignment="bottom"))
-                below = st.empty()
+                waiting = list(st.columns(min(2, len(names))))
             with waiting.pop(0):
                 found[name] = self._widget(parameter, value, self._widget_key(f"{key}-{name}"))
-            self._places[field_path] = (parameter.title, below)
+                self.place_for_errors(field_path, parameter.title)
         return found
 
     def choose(
         self, options: Mapping[str, type[Method]], title: str, values: dict[str, Any], path: str, key: str
     ) -> type[Method]:
+        """The chosen method, which is a `Missing` if the draft names one that is not among the options."""
+        chosen_key = self._widget_key(f"{key}-chosen")
+        # The method may go while the form is open, and the box would then fall back to its first option.
+        before = st.session_state.get(chosen_key, values.get("name"))
+        if before is not None and before not in options:
+            options = {**options, before: Missing.named(before)}
         names = sorted(options, key=lambda name: options[name].title.casefold())
         name = st.selectbox(
             title,
             names,
-            names.index(values["name"]) if values.get("name") in names else 0,
+            0 if before is None else names.index(before),
             format_func=lambda name: options[name].title,
             key=self._widget_key(f"{key}-name"),
             persist_state="session",
         )
+        st.session_state[chosen_key] = name
         self.place_for_errors(path, title)
         return options[name]
 
@@ -93,13 +176,22 @@ class Form:
     def settings_of(
         self, method: type[Method], names: Sequence[str], values: dict[str, Any], path: str, key: str
     ) -> dict[str, Any]:
-        """Some of a method's fields. `values` apply only if they were written for this method."""
+        """Some of a method's fields. When another method is chosen, it takes over the settings that it shares."""
         own = values if values.get("name") == method.name else {}
-        return {"name": method.name} | self.fields(method, names, own, path, f"{key}-{method.name}")
+        if issubclass(method, Missing):
+            return own | {"name": method.name}
+        slot: _Slot = st.session_state.setdefault(self._widget_key(f"{key}-slot"), _Slot(method.name, own))
+        if slot.method != method.name:
+            slot.swap_to(method)
+        found = self.fields(method, names, slot.first_values, path, f"{key}-{method.name}-{slot.swaps}")
+        for name, value in found.items():
+            slot.note(parameters_of(method)[name], value)
+        return {"name": method.name} | found
 
     def method(self, base: type[Method], title: str, values: dict[str, Any], path: str, key: str) -> dict[str, Any]:
         """A choice of method, a sentence on it, and all its fields."""
-        chosen = self.choose(base.nestable(), title, values, path, key)
+        drafted = {name: method for name, method in base.registered().items() if name == values.get("name")}
+        chosen = self.choose(base.nestable() | drafted, title, values, path, key)
         st.caption(literal(chosen.paragraphs()[0]))
         return self.settings_of(chosen, chosen.own_fields(), values, path, key)
 
@@ -135,6 +227,7 @@ class Form:
             return self.method(parameter.type, parameter.title, value or {}, path, key)
 
         def draw(index: int, values: dict[str, Any], entry_key: str) -> dict[str, Any]:
+            self.name_entry(f"{path}.{index}", f"Step {index + 1}")
             return self.method(parameter.type, f"Step {index + 1}", values, f"{path}.{index}", entry_key)
 
         found = self.entries(value or [], "a step", key, draw, {})

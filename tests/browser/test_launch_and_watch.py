@@ -146,7 +146,7 @@ def test_home_renames_clones_and_deletes(page, served):
 def test_the_form_suggests_two_defenses_and_the_live_page_gives_bulwarks_reasons(page, served):
     page.goto("/new")
     type_into(page, "Rounds", 3)
-    page.get_by_role("button", name="Use rejection by validation").click()
+    page.get_by_role("button", name="Use Reject by validation").click()
     expect(page.get_by_text(re.compile("Try the round without each client in turn"))).to_be_visible()
     page.get_by_role("button", name="Use Bulwark").click()
     expect(page.get_by_text(re.compile("found by experiment, and comes with no proof"))).to_be_visible()

@@ -1,0 +1,53 @@
+from functools import reduce
+from itertools import permutations
+
+import pytest
+
+from fldash import Experiment, catalog
+from fldash.ui.draft_values import example
+from fldash.ui.drafts import Draft
+from fldash.ui.trying import with_method
+
+
+def tried(*names, start=None):
+    methods = {method.name: method for method in catalog.methods()}
+    return reduce(with_method, [methods[name] for name in names], start or Draft(example())).values
+
+
+def names_of(entries):
+    return [entry["name"] for entry in entries]
+
+
+def test_methods_of_every_kind_gather_in_the_form_in_any_order():
+    for order in permutations(["krum", "alie", "saga", "digits", "dirichlet"]):
+        values = tried(*order)
+        assert names_of(values[part] for part in ("defense", "training", "data")) == ["krum", "saga", "digits"], order
+        assert "alie" in names_of(values["attacks"])
+        assert values["data"]["partition"]["name"] == "dirichlet"
+        assert values["rounds"] > 1000
+
+
+def test_a_tried_method_stays_even_if_the_example_had_it_too():
+    assert names_of(tried("alie")["attacks"]) == ["alie"]
+    assert names_of(tried("backdoor", "alie", "alie")["attacks"]) == ["backdoor", "alie"]
+    assert tried("flame", "saga")["defense"]["name"] == "flame"
+
+
+def test_stages_gather_around_the_defense_in_an_order_that_runs():
+    for order in permutations(["nnm", "median", "bound_noise"]):
+        assert names_of(tried(*order)["defense"]["stages"]) == ["nnm", "median", "bound_noise"]
+    assert names_of(tried("nnm", "median", "krum")["defense"]["stages"]) == ["nnm", "krum"]
+
+
+def test_what_was_typed_into_the_form_stays():
+    typed = Draft(example() | {"name": "Mine", "rounds": 7, "defense": {"name": "krum", "f": 3}})
+    values = tried("multi_krum", "sgd", start=typed)
+    assert (values["name"], values["rounds"], values["defense"]["f"]) == ("Mine", 7, 3)
+
+
+@pytest.mark.parametrize("kind", ["defense", "stage", "attack", "training", "model", "data"])
+def test_each_method_alone_gives_a_valid_experiment(kind):
+    for method in catalog.methods():
+        if method.kind == kind and method.name != "encrypted_mean":  # that one needs an optional library
+            values = with_method(Draft(example()), method).values
+            assert Experiment.parse(values).name == f"Trying {method.title}"
