@@ -6,14 +6,14 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fldash.charts import comparison as comparison_charts
 from fldash.charts import curves, heatmaps, inspection
 from fldash.charts.detection import by_class, by_group
 from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
+from fldash.reports import compared_runs
 from fldash.reports.tables import table_html
-from fldash.results import comparison, detection, outcome, sites, stored_attacks, tiles, vocabulary
+from fldash.results import detection, outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, RunStore
 
@@ -79,15 +79,8 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     }
 
 
-def report(store: RunStore, run_ids: Sequence[int]) -> str:
+def report(store: RunStore, run_ids: Sequence[int], baseline: Sequence[int] = ()) -> str:
     runs = [StoredRun(store, store.get(run_id)) for run_id in dict.fromkeys(run_ids)]
-    compared = None
-    if len(runs) > 1:
-        groups = comparison.grouped(runs)
-        compared = {
-            "curves": [comparison_charts.curve(groups, metric) for metric in comparison_charts.METRICS],
-            "outcomes": comparison.outcomes(groups, groups[0]),
-            "differences": comparison.differences(groups),
-        }
+    compared = compared_runs.section(runs, baseline) if len(runs) > 1 else None
     title = f"{len(runs)} runs compared" if compared else runs[0].run.name
     return page("report.html", title=title, compared=compared, sections=[_section(store, stored) for stored in runs])

@@ -1,9 +1,15 @@
 """Compare: which run did better, and what differed?"""
 
+from functools import partial
+
 import streamlit as st
 
 from fldash.charts.comparison import METRICS, curve
-from fldash.results import comparison
+from fldash.reports import compared_runs
+from fldash.results import best_group, comparison, comparison_table
+from fldash.results.comparison import Group
+from fldash.results.comparison_notices import notices
+from fldash.results.differences import picker_labels
 from fldash.runs import open_store
 from fldash.ui import sharing
 from fldash.ui.chart import chart_row
@@ -30,10 +36,11 @@ def show() -> None:
     if gone := ", ".join(part[:20] for part in asked if run_number(part) not in runs):
         plain(f"There is no run {gone}. It was deleted, or belongs to another fldash home folder.", "neutral")
     st.session_state.compared = list(dict.fromkeys(run_number(part) for part in asked if run_number(part) in runs))
+    labels = picker_labels(list(runs.values()))
     chosen = st.multiselect(
         "Runs",
         runs,
-        format_func=lambda run_id: f"{run_id} · {runs[run_id].name}",
+        format_func=labels.__getitem__,
         key="compared",
         on_change=lambda: st.query_params.update(runs=",".join(map(str, st.session_state.compared))),
         max_selections=MOST_RUNS,
@@ -44,36 +51,62 @@ def show() -> None:
         st.info("Choose runs above. Those that differ only in their seed are drawn as one line with a band.")
         return
     st.query_params["runs"] = ",".join(map(str, chosen))
+    groups = comparison.grouped([stored_run_of(runs[run_id]) for run_id in chosen])
     with heading:
-        sharing.report_button(chosen)
-    active = any(runs[run_id].is_active for run_id in chosen)
-    st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(chosen, active)
+        baseline = _baseline(groups).run_ids
+        sharing.report_button(chosen, baseline)
+        content = partial(compared_runs.table_csv, open_store(), chosen, baseline)
+        icon = ":material/download:"
+        st.download_button("Table (CSV)", content, "fldash-compare.csv", "text/csv", icon=icon, on_click="ignore")
+    active = _is_changing(chosen)
+    st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(chosen, baseline, active)
 
 
-def _body(chosen: list[int], was_active: bool) -> None:
+def _baseline(groups: list[Group]) -> Group:
+    """The address names all seeds of the pinned group, so that the pin outlasts any one of them."""
+
+    def pin(group: Group) -> None:
+        st.query_params["baseline"] = ",".join(map(str, group.run_ids))
+
+    pinned = [run_number(part) for part in st.query_params.get("baseline", "").split(",")]
+    baseline = comparison.baseline_among(groups, pinned)
+    if set(pinned) & set(baseline.run_ids):
+        pin(baseline)
+    by_name = {group.name: group for group in groups}
+    st.session_state.baseline = baseline.name
+    st.text("Baseline")
+    st.selectbox(
+        "Baseline",
+        by_name,
+        key="baseline",
+        on_change=lambda: pin(by_name[st.session_state.baseline]),
+        label_visibility="collapsed",
+        width=340,
+    )
+    return baseline
+
+
+def _is_changing(run_ids: list[int]) -> bool:
+    """A judgment waits for the controls too."""
+    store = open_store()
+    runs = [run for run_id in run_ids if (run := store.find(run_id))]
+    return any(member.is_active for run in runs for member in (run, *store.controls(run).values()))
+
+
+def _body(chosen: list[int], baseline: list[int], was_active: bool) -> None:
     with errors_shown():
         runs = [run for run_id in chosen if (run := open_store().find(run_id))]
-        if len(runs) < len(chosen) or any(run.is_active for run in runs) != was_active:
+        if len(runs) < len(chosen) or _is_changing(chosen) != was_active:
             st.rerun()
         groups = comparison.grouped([stored_run_of(run) for run in runs])
-        by_id = {group.members[0].id: group for group in groups}
-        pinned = run_number(st.query_params.get("baseline", ""))
-        st.session_state.baseline = pinned if pinned in by_id else next(iter(by_id))
-        table(comparison.outcomes(groups, by_id[st.session_state.baseline]))
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.caption(
-                "Mean ± standard deviation over finished seeds. In brackets: the difference from the baseline:",
-                width="content",
-            )
-            st.selectbox(
-                "Baseline",
-                by_id,
-                format_func=lambda run_id: by_id[run_id].name,
-                key="baseline",
-                on_change=lambda: st.query_params.update(baseline=str(st.session_state.baseline)),
-                label_visibility="collapsed",
-                width=420,
-            )
+        # Always one container, so that the charts below keep their place, and with it their zoom.
+        with st.container(gap="xsmall"):
+            if told := best_group.sentences(groups):
+                plain(" ".join(told), "neutral")
+            table(comparison_table.outcomes(groups, comparison.baseline_among(groups, baseline)))
+            plain(comparison_table.NOTE, "quiet")
+            for notice in notices(groups):
+                plain(notice, "neutral")
         chart_row({metric: curve(groups, metric) for metric in METRICS}, "compare")
         st.header("What differed", anchor=False)
         differences = comparison.differences(groups)

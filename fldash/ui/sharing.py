@@ -14,11 +14,11 @@ from fldash.ui.shell import in_columns
 FORMATS = {"csv": "CSV", "parquet": "Parquet", "toml": "TOML", "safetensors": "safetensors"}
 
 
-def report_button(run_ids: Sequence[int]) -> None:
+def report_button(run_ids: Sequence[int], baseline: Sequence[int] = ()) -> None:
     def content() -> str:
         from fldash.reports.run_report import report
 
-        return report(open_store(), run_ids)
+        return report(open_store(), run_ids, baseline)
 
     name = f"fldash-report-{'-'.join(map(str, run_ids[:5]))}.html"
     help = "One HTML file that opens offline."
