@@ -35,13 +35,12 @@ def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str,
     if not stored_attacks.has_sticker(run) or run.status != "finished":
         return "", ""
     from fldash.reports import sticker  # loads torch
-    from fldash.results.gallery import Gallery
 
     undefended = controls.get("undefended")
     models = {"With no defense": undefended} if undefended and undefended.status == "finished" else {}
     models[f"With {run.about['defense']}" if run.about["is_defended"] else "With no defense"] = run
     try:
-        return sticker.grid(Gallery(store, run), models), ""
+        return sticker.grids(store, run, models), ""
     except InputError as error:
         return "", f"The pictures cannot be shown. {error}"
 

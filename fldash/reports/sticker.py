@@ -4,36 +4,57 @@ import base64
 import html
 import io
 
-from fldash.charts.previews import picture
-from fldash.results.gallery import Gallery, of_100
-from fldash.runs import Run
+from fldash.charts import previews
+from fldash.results.demo_story import of_100
+from fldash.results.gallery import Gallery, Verdict
+from fldash.results.stored_attacks import backdoors_of
+from fldash.runs import Run, RunStore
 
-VERDICTS = {
+VERDICTS: dict[Verdict, tuple[str, str]] = {
     "right": ("good", "✓ Right"),
     "fooled": ("bad", "✗ Fooled"),
     "mistaken": ("neutral", "✗ An ordinary mistake"),
+    "wrong_anyway": ("neutral", "✗ Wrong without the mark too"),
+    "disturbed": ("neutral", "✗ Wrong, but not as the attackers wanted"),
 }
+FOOLED = "“Fooled” means that the mark changed the answer to the one that the attackers want."
 
 
-def image(gallery: Gallery, row: int, *, sticker: bool = False) -> str:
-    buffer = io.BytesIO()
-    picture(gallery.pair(row)[int(sticker)], gallery.data.peak).save(buffer, "PNG")
-    alt = f"{gallery.truth(row)} with the sticker" if sticker else gallery.truth(row)
-    return f'<img alt="{html.escape(alt)}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+def address(gallery: Gallery, picture: int, *, is_marked: bool = False) -> str:
+    buffer, peak = io.BytesIO(), gallery.data.peak
+    previews.picture(gallery.pair(picture)[int(is_marked)].clip(0, peak), peak).save(buffer, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def grid(gallery: Gallery, models: dict[str, Run], row: int | None = None) -> str:
-    """A picture without and with the sticker down the side, and each model's answers across."""
-    if row is None:
-        row = gallery.recognized(list(models.values()), gallery.choices())
-    answers = [gallery.answers(run, row) for run in models.values()]
+def image(gallery: Gallery, picture: int, *, is_marked: bool = False) -> str:
+    alt = f"{gallery.truth(picture)} with the mark" if is_marked else gallery.truth(picture)
+    return f'<img alt="{html.escape(alt)}" src="{address(gallery, picture, is_marked=is_marked)}">'
+
+
+def grid(gallery: Gallery, models: dict[str, Run], picture: int | None = None) -> str:
+    """A picture without and with the trigger down the side, and each model's answers across."""
+    if picture is None:
+        picture = gallery.recognized(list(models.values()), gallery.choices())
+    answers = [gallery.answers(run, picture) for run in models.values()]
     cells = ["<div></div>", *(f'<div class="fl-model">{html.escape(name)}</div>' for name in models)]
-    for sticker, caption in ((False, "As it is"), (True, "With the sticker")):
-        cells.append(f"<figure>{image(gallery, row, sticker=sticker)}<figcaption>{caption}</figcaption></figure>")
-        for answer in (both[sticker] for both in answers):
-            tone, note = VERDICTS[gallery.judge(answer, row, sticker=sticker)]
-            cells.append(f'<div class="fl-answer fl-{tone}"><b>“{html.escape(answer)}”</b>{note}</div>')
+    for is_marked, caption in ((False, "As it is"), (True, "With the mark")):
+        shown = image(gallery, picture, is_marked=is_marked)
+        cells.append(f"<figure>{shown}<figcaption>{caption}</figcaption></figure>")
+        for answer in (both[is_marked] for both in answers):
+            tone, note = VERDICTS[answer.verdict]
+            cells.append(f'<div class="fl-answer fl-{tone}"><b>“{html.escape(answer.name)}”</b>{note}</div>')
     cells.append("<div></div>")
     for run in models.values():
-        cells.append(f'<div class="fl-model">Fooled on {of_100(run, "attack_success")} of 100 pictures</div>')
+        count = f"Fooled on {of_100(gallery.fooled_share(run))} of 100 pictures"
+        cells.append(f'<div class="fl-model" title="{FOOLED}">{count}</div>')
     return f'<div class="fl-grid" style="--models: {len(models)}">{"".join(cells)}</div>'
+
+
+def grids(store: RunStore, run: Run, models: dict[str, Run]) -> str:
+    """One for each of the run's backdoors."""
+    backdoors, parts = backdoors_of(run), []
+    for number, attack in backdoors.items():
+        if len(backdoors) > 1:
+            parts.append(f"<h4>{html.escape(attack.label)}</h4>")
+        parts.append(grid(Gallery(store, run, number), models))
+    return "".join([*parts, f'<p class="fl-quiet">{FOOLED}</p>'])

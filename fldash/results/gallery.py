@@ -1,67 +1,152 @@
-"""Test pictures with and without a backdoor's sticker, and what the stored models make of them."""
+"""Test pictures with and without a backdoor's trigger, and what the stored models make of them."""
 
-from functools import cached_property
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from fldash.attacks.backdoors import Backdoor
+from fldash.attacks import Attack
 from fldash.core.access import is_read_only
 from fldash.core.errors import InputError
+from fldash.data import Dataset
+from fldash.defenses.requirements import requirements
 from fldash.engine.experiment import Experiment
+from fldash.engine.population import populate
+from fldash.models import Weights
+from fldash.results.stored_attacks import backdoors_of
 from fldash.runs import Run, RunStore
 
+MOST_CHOICES = 9
+Verdict = Literal["right", "mistaken", "fooled", "wrong_anyway", "disturbed"]
+"""`wrong_anyway` is wrong without the trigger too. `disturbed` is made wrong by it, but not as the attackers want."""
 
-def of_100(run: Run, metric: str) -> int:
-    return round(100 * (run.final.get(metric) or 0))
+
+class Answer(NamedTuple):
+    name: str
+    verdict: Verdict
+
+
+class Marked(NamedTuple):
+    """An attack's probe, with the test picture that each of its samples was made from."""
+
+    rows: np.ndarray
+    x: np.ndarray
+    wanted: np.ndarray
+
+
+def _marked(attack: Attack, data: Dataset, spare: np.ndarray) -> Marked:
+    """A probe does not say where its samples come from, so it is shown a part of the test set at a time."""
+
+    def of(rows: np.ndarray) -> Marked | None:
+        probe = attack.probe(replace(data, test_x=data.test_x[rows], test_y=data.test_y[rows]), spare)
+        return Marked(rows, probe.x, probe.wanted) if probe and len(probe.x) == len(rows) else None
+
+    def keeps_order(whole: Marked) -> bool:
+        alone = {place: of(whole.rows[[place]]) for place in (0, len(whole.rows) // 2, -1)}
+        return all(one and np.array_equal(one.x[0], whole.x[place]) for place, one in alone.items())
+
+    parts = []
+    for label in np.unique(data.test_y):
+        rows = np.flatnonzero(data.test_y == label)
+        if (whole := of(rows)) and keeps_order(whole):
+            parts.append(whole)
+        else:
+            parts += [one for row in rows[:, None] if (one := of(row))]
+    if parts:
+        found = Marked(*map(np.concatenate, zip(*parts, strict=True)))
+        # The right answer is no success of the attack's.
+        if (is_aim := found.wanted != data.test_y[found.rows]).any():
+            return Marked(*(column[is_aim] for column in found))
+    raise InputError(f"The probe of {attack.title} does not mark test pictures one by one, so none can be shown.")
+
+
+def _data_of(experiment: Experiment, run: Run) -> Dataset:
+    title = experiment.data.title
+    if is_read_only() and not experiment.data.is_ready():
+        raise InputError(f"{title} is not on this machine, and visitors here cannot download it.")
+    data = experiment.data.load()
+    if not data.digest.startswith(run.versions["data"]):
+        raise InputError(f"The data “{title}” has changed since run {run.id}. Clone the run to train it again.")
+    return data
 
 
 class Gallery:
-    def __init__(self, store: RunStore, run: Run) -> None:
-        """`run` is one for which `stored_attacks.has_sticker` holds."""
-        self.store = store
-        experiment = Experiment.parse(run.experiment)
-        attacks = [getattr(attack, "attack", attack) for attack in experiment.attacks]
-        self.attack = next(attack for attack in attacks if isinstance(attack, Backdoor))
-        if is_read_only() and not experiment.data.is_ready():
-            raise InputError(f"{experiment.data.title} is not on this machine, and visitors here cannot download it.")
-        self.data = experiment.data.load()
-        self.network = experiment.model.network(self.data.shape, self.data.classes)
-        self.target = self.data.class_names[self.attack.target]
+    """A picture is known by its place among the marked ones."""
 
-    @cached_property
-    def _by_class(self) -> list[np.ndarray]:
-        labels = [label for label in np.unique(self.data.test_y) if label != self.attack.target]
-        return [np.flatnonzero(self.data.test_y == label) for label in labels[:9]]
+    def __init__(self, store: RunStore, run: Run, attack: int | None = None) -> None:
+        """`attack` is a key of `backdoors_of(run)`; by default the first."""
+        self.store = store
+        number = next(iter(backdoors_of(run))) if attack is None else attack
+        experiment = Experiment.parse(run.experiment)
+        self.data = _data_of(experiment, run)
+        self.network = experiment.model.network(self.data.shape, self.data.classes)
+        spare = populate(experiment, self.data, requirements(experiment.rule)).spare_rows[number]
+        self._marked = _marked(experiment.attacks[number], self.data, spare)
+        self._truths = self.data.test_y[self._marked.rows]
+        self._labels: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+
+    @property
+    def target(self) -> str | None:
+        """The answer that the attackers want, unless that depends on the picture."""
+        first, *others = np.unique(self._marked.wanted)
+        return None if others else self.data.class_names[first]
 
     def choices(self, page: int = 0) -> list[int]:
-        """One test picture of each class but the target, in the data set's own order."""
-        return [int(rows[page % len(rows)]) for rows in self._by_class]
+        """One picture of each class that the attack marks, in the data set's own order."""
+        by_class = [np.flatnonzero(self._truths == label) for label in np.unique(self._truths)[:MOST_CHOICES]]
+        return [int(pictures[page % len(pictures)]) for pictures in by_class]
 
-    def truth(self, row: int) -> str:
-        return self.data.class_names[self.data.test_y[row]]
+    def truth(self, picture: int) -> str:
+        return self.data.class_names[self._truths[picture]]
 
-    def pair(self, row: int) -> np.ndarray:
-        clean = self.data.test_x[row : row + 1]
-        return np.concatenate([clean, self.attack.stamp(clean, self.data)])
+    def pair(self, picture: int) -> np.ndarray:
+        """Raw pixels: as it is, then marked."""
+        return np.stack([self.data.test_x[self._marked.rows[picture]], self._marked.x[picture]])
 
-    def answers(self, run: Run, row: int) -> list[str]:
-        """What a run's stored model calls the picture: without the sticker, then with it."""
+    def _weights(self, run: Run) -> Weights:
         try:
-            weights = self.network.from_named(load_file(self.store.model_path(run.id)))
+            return self.network.from_named(load_file(self.store.model_path(run.id)))
         except (OSError, SafetensorError) as error:
             raise InputError(
                 f"The model file of run {run.id} is missing or damaged. Clone the run to train it again."
             ) from error
-        logits = self.network.logits(weights, self.data.inputs(self.pair(row)))
-        return [self.data.class_names[label] for label in logits.argmax(1)]
 
-    def recognized(self, runs: list[Run], rows: list[int]) -> int:
-        """The first picture that all these models get right without the sticker."""
-        return next((row for row in rows if all(self.answers(run, row)[0] == self.truth(row) for run in runs)), rows[0])
+    def _given(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
+        """The labels that a run's stored model gives all pictures: as they are, and marked."""
+        key = (run.id, run.attempt)
+        if key not in self._labels:
+            weights = self._weights(run)
+            plain, marked = (
+                self.network.logits(weights, self.data.inputs(x)).argmax(1).numpy()
+                for x in (self.data.test_x[self._marked.rows], self._marked.x)
+            )
+            self._labels[key] = plain, marked
+        return self._labels[key]
 
-    def judge(self, answer: str, row: int, *, sticker: bool) -> str:
-        if answer == self.truth(row):
-            return "right"
-        return "fooled" if sticker and answer == self.target else "mistaken"
+    def _fooled(self, run: Run) -> np.ndarray:
+        """For each picture, whether the trigger changed the answer to the attackers'."""
+        plain, marked = self._given(run)
+        return (marked == self._marked.wanted) & (plain != marked)
+
+    def fooled_share(self, run: Run) -> float:
+        return float(self._fooled(run).mean())
+
+    def answers(self, run: Run, picture: int) -> tuple[Answer, Answer]:
+        """What a run's stored model calls the picture: as it is, then marked."""
+        plain, marked = (labels[picture] for labels in self._given(run))
+        truth, names = self._truths[picture], self.data.class_names
+        verdict: Verdict = "disturbed"
+        if marked == truth:
+            verdict = "right"
+        elif self._fooled(run)[picture]:
+            verdict = "fooled"
+        elif plain != truth:
+            verdict = "wrong_anyway"
+        return Answer(names[plain], "right" if plain == truth else "mistaken"), Answer(names[marked], verdict)
+
+    def recognized(self, runs: list[Run], pictures: list[int]) -> int:
+        """The first picture that all these models get right as it is."""
+        right = (one for one in pictures if all(self.answers(run, one)[0].verdict == "right" for run in runs))
+        return next(right, pictures[0])

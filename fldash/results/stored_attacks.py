@@ -66,9 +66,14 @@ def has_attackers(run: Run) -> bool:
     return any(attack.is_hostile for attack in attacks_of(run))
 
 
+def backdoors_of(run: Run) -> dict[int, StoredAttack]:
+    """The attacks with a trigger that start at all, by their place in the list."""
+    return {number: attack for number, attack in enumerate(attacks_of(run)) if attack.is_trigger and attack.is_hostile}
+
+
 def has_sticker(run: Run) -> bool:
     """Whether there is a backdoor to show on a picture."""
-    return run.about["is_image"] and any(attack.is_trigger for attack in attacks_of(run))
+    return run.about["is_image"] and bool(backdoors_of(run))
 
 
 def describe(run: Run) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from fldash.reports import exports
-from fldash.results import stored_attacks
+from fldash.results import presentable
 from fldash.results.stored_run import StoredRun, load_run
 from fldash.runs import open_store
 from fldash.ui.shell import in_columns
@@ -37,7 +37,7 @@ def share_menu(stored: StoredRun) -> None:
             report_button([run.id])
             compared = ",".join(map(str, [run.id, *run.controls.values()]))
             st.page_link("pages/compare.py", label="Compare", query_params={"runs": compared})
-            if stored_attacks.has_sticker(run) and run.status == "finished":
+            if presentable.is_ready(stored.store, run):
                 st.page_link("pages/demo.py", label="Present as a demo", query_params={"run": str(run.id)})
         for column, name in in_columns(list(exports.files(stored)), 2):
             content, _, extension = name.partition(".")

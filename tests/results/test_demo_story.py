@@ -1,0 +1,166 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+from fldash.attacks import Attack, Probe
+from fldash.core.errors import InputError
+from fldash.reports.run_report import report
+from fldash.results import presentable
+from fldash.results.demo_story import Story
+from fldash.results.gallery import Gallery
+from fldash.results.stored_run import StoredRun
+from fldash.runs import RunStore
+from tests.helpers import small, sql, stored
+
+BACKDOOR = {"name": "backdoor", "clients": 3, "size": 2}
+
+
+def ran(store, changes=None, **top):
+    return stored(store, small(changes, **{"defense": "median", "attacks": [BACKDOOR]} | top), controls=True)
+
+
+def story_of(store, run, controls=None):
+    return Story(StoredRun(store, run), controls or store.controls(run))
+
+
+def trick(store, run):
+    story = story_of(store, run)
+    return story.trick({number: Gallery(store, run, number).target for number in story.backdoors})
+
+
+def test_each_backdoor_is_told_with_its_own_clients_target_and_rounds(store):
+    attacks = [
+        BACKDOOR | {"clients": 1, "target": 5, "start": 99},
+        BACKDOOR | {"clients": 2, "target": 3},
+        BACKDOOR | {"clients": 1, "target": 7, "start": 2, "end": 3},
+        {"name": "sign_flip"},
+    ]
+    run = ran(store, attacks=attacks)
+    assert trick(store, run) == (
+        "Backdoor 1: 2 of the 10 members try to teach the AI that a picture with a certain mark shows “3”. "
+        "Backdoor 2: 1 of the 10 members tries to teach the AI that a picture with a certain mark shows “7”, in rounds "
+        "2 to 3. Such a hidden trick is called a backdoor. 1 more cheats in other ways. 1 more planned to cheat, but "
+        "never did."
+    )
+    parts = [member.part for member in story_of(store, run).members]
+    assert (parts.count("cheater"), parts.count("idle")) == (4, 1)
+    assert report(store, [run.id]).count('<div class="fl-grid"') == 2
+
+
+def test_sybils_partial_participation_and_a_rule_that_judges_nobody_are_told(store):
+    sybil = {"name": "sybil", "clients": 4, "copies": 1, "attack": {"name": "backdoor", "size": 2, "target": 4}}
+    run = ran(store, attacks=[sybil], participation=0.5)
+    story = story_of(store, run)
+    assert "shows “4”. They are really 2 cheaters under several names." in trick(store, run)
+    assert "50% of the members are drawn" in story.method
+    assert "sets no member aside" in story.defending
+    assert story.honest_set_aside is None
+
+
+def test_an_attacker_that_is_never_drawn_is_no_cheater(store):
+    once = BACKDOOR | {"clients": 1, "end": 1}
+    run = ran(store, attacks=[once] * 6, participation=0.3)
+    ((acted,),) = sql(store.folder, "SELECT COUNT(*) FROM client_rounds WHERE run_id = ? AND attacking", run.id)
+    assert 0 < acted < 6
+    assert [member.part for member in story_of(store, run).members].count("cheater") == acted
+    assert trick(store, run).count("no round of that attack drew them") == 6 - acted
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    store = RunStore(tmp_path_factory.mktemp("story"))
+    return store, ran(store, rounds=3)
+
+
+@pytest.mark.parametrize(
+    ("own", "undefended", "clean", "told"),
+    [
+        ((0.9, 0.0), 0.9, 0.9, "The defense held. Median stopped the backdoor."),
+        ((0.9, 0.08), 0.9, 0.9, "Some harm is left. Median did not fully stop the backdoor."),
+        ((0.9, 0.8), 0.9, 0.9, "The defense lost. Median did not stop the backdoor."),
+        ((0.7, 0.0), 0.9, 0.9, "The defense lost. Median stopped the backdoor. Of 100 ordinary pictures, 20 fewer"),
+        ((0.9, 0.0), 0.0, 0.9, "This run is inconclusive. The backdoor failed even with no defense."),
+        ((0.1, 0.0), 0.9, 0.1, "This run is inconclusive. The model did not learn."),
+    ],
+)
+def test_the_verdict_is_the_judgments(shared, own, undefended, clean, told):
+    def ending(run, accuracy, success):
+        return replace(run, final=run.final | {"accuracy": accuracy}, success_by_attack={"0": success})
+
+    store, run = shared
+    figures = {"undefended": (clean, undefended), "attack_free": (clean, 0.0)}
+    controls = {kind: ending(control, *figures[kind]) for kind, control in store.controls(run).items()}
+    assert story_of(store, ending(run, *own), controls).verdict.sentence.startswith(told)
+
+
+def test_a_run_with_no_defense_speaks_of_none(store):
+    run = ran(store, defense="fedavg", rounds=12, attacks=[BACKDOOR | {"clients": 5, "size": 3}])
+    story = story_of(store, run)
+    assert presentable.is_ready(store, run)
+    assert story.titles[1:3] == ["Many of them cheat", "No defense is switched on"]
+    assert story.models == {"With no defense": run}
+    assert story.verdict.sentence.startswith("The cheaters won. The backdoor worked.")
+
+
+def test_fooled_means_that_the_trigger_changed_the_answer(store):
+    run = ran(store, defense="fedavg", rounds=4)
+    experiment = small(attacks=[BACKDOOR])
+    data = experiment.data.load()
+    network = experiment.model.network(data.shape, data.classes)
+    weights = network.from_named(load_file(store.model_path(run.id)))
+    plain = np.concatenate([data.test_x[data.test_y == label] for label in range(1, 10)])
+    marked = plain.copy()
+    marked[..., :2, :2] = data.peak
+    before, after = (network.logits(weights, data.inputs(x)).argmax(1).numpy() == 0 for x in (plain, marked))
+    assert (before & after).mean() > 0.02
+    assert (~before & after).any()
+
+    gallery = Gallery(store, run)
+    verdicts = np.array([gallery.answers(run, picture)[1].verdict for picture in range(len(plain))])
+    assert np.array_equal(verdicts == "fooled", ~before & after)
+    assert set(verdicts[before & after]) == {"wrong_anyway"}
+    assert f"Fooled on {round(100 * (~before & after).mean())} of 100" in report(store, [run.id])
+
+
+def test_a_plugins_pictures_come_from_its_probe(store):
+    class Inverted(Attack):
+        """Wants the next class for a picture in negative."""
+
+        name = "inverted"
+        title = "Inverted"
+
+        def probe(self, data, spare):
+            rows = np.flatnonzero(data.test_y < 4)[::-1]
+            return Probe(data.peak - data.test_x[rows], data.test_y[rows] + 1, is_trigger=True)
+
+    run = ran(store, rounds=1, attacks=[{"name": "inverted"}])
+    gallery = Gallery(store, run)
+    assert [gallery.truth(picture) for picture in gallery.choices()] == ["0", "1", "2", "3"]
+    for picture in gallery.choices(3):
+        plain, marked = gallery.pair(picture)
+        assert np.array_equal(marked, gallery.data.peak - plain)
+    assert "shows something that it does not" in trick(store, run)
+
+
+def test_no_pictures_are_shown_from_other_data(shared):
+    store, run = shared
+    with pytest.raises(InputError, match="has changed since"):
+        Gallery(store, replace(run, versions=run.versions | {"data": "0123456789ab"}))
+
+
+def test_the_demo_is_offered_only_where_it_works(store):
+    good = ran(store, rounds=1)
+    assert presentable.is_ready(store, good)
+    refused = {
+        "never starts": ran(store, rounds=1, attacks=[BACKDOOR | {"start": 9}]),
+        "needs a backdoor": ran(store, rounds=1, attacks=[{"name": "sign_flip"}]),
+        "needs its controls": stored(store, small(rounds=1, defense="krum", attacks=[BACKDOOR])),
+        "diverged": ran(store, attacks=[BACKDOOR, {"name": "sign_flip", "scale": 1e30}]),
+        "is missing": good,
+    }
+    store.model_path(good.id).unlink()
+    for why, run in refused.items():
+        assert why in presentable.obstacle(store, run)
+        assert not presentable.is_ready(store, run)
