@@ -101,7 +101,9 @@ def _told(best: Best, groups: Sequence[Group]) -> str:
     among = "" if len(best.rivals) == len(groups) else f" among {letters(best.rivals)}"
     if worst := leader.worst:
         even_so = "but even so it is " if worst.outcome == "broken" else ""
-        found = f"{even_so}{badge(worst).lower()}, with a harm of {percent(mean(leader.finals('harm')))}"
+        harms = leader.finals("harm")
+        harm = "mean harm" if len(harms) > 1 else "harm"
+        found = f"{even_so}{badge(worst).lower()}, with a {harm} of {percent(mean(harms))}"
     else:
         found = "no other is better on accuracy or attack success. Without controls, none can be judged"
     return f"{letters(best.leaders)} {did}{among}: {found}.{_doubt(best)}"

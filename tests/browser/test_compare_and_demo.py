@@ -1,0 +1,97 @@
+import re
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from fldash.runs.launch import launch
+from tests.browser.driver import choose, settle
+from tests.helpers import end_workers, small, stored, wait_for
+
+BACKDOOR = {"name": "backdoor", "clients": 3, "size": 2}
+PROJECTORS = [(1024, 768), (1280, 720)]
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    return download.value.path()
+
+
+def test_a_pin_holds_in_the_report_the_table_and_without_one_seed(page, served):
+    runs = [
+        stored(served, small(name="Twin", rounds=1, defense=defense, seed=seed))
+        for defense, seed in (("median", 1), ("krum", 1), ("flame", 1), ("flame", 2))
+    ]
+    page.goto(f"/compare?runs={','.join(str(run.id) for run in runs)}")
+    choose(page, "Baseline", "C: Twin · FLAME")
+    pinned = page.get_by_role("row", name="C: Twin · FLAME (baseline)")
+    expect(pinned).to_contain_text("2 finished")
+    assert "C: Twin · FLAME (baseline)" in downloaded(page, "Report").read_text()
+    assert pd.read_csv(downloaded(page, "Table (CSV)"))["is_baseline"].tolist() == [False, False, True]
+
+    page.get_by_role("button", name=re.compile(f"Remove {runs[2].id} · Twin · FLAME, seed 1")).click()
+    expect(pinned).to_contain_text("1 finished")
+    page.wait_for_url(re.compile(f"baseline={runs[3].id}(&|$)"))
+    page.reload()
+    expect(pinned).to_contain_text("1 finished")
+
+
+@pytest.fixture
+def resized(page):
+    usual = page.viewport_size
+    yield lambda width, height: page.set_viewport_size({"width": width, "height": height})
+    page.set_viewport_size(usual)
+
+
+@pytest.mark.parametrize("clients", [20, 150])
+def test_every_member_is_seen_on_a_small_projector(page, served, resized, clients):
+    run = stored(served, small(rounds=1, clients=clients, defense="multi_krum", attacks=[BACKDOOR]), controls=True)
+    page.goto(f"/demo?run={run.id}&step=3")
+    page.get_by_text("Reveal the cheaters").click()
+    expect(page.locator(".fl-members .cheater")).to_have_count(3)
+    tiles = page.locator(".fl-members > div")
+    expect(tiles).to_have_count(clients)
+    is_on_top = """tiles => tiles.every(tile => {
+        const box = tile.getBoundingClientRect();
+        return tile.contains(document.elementFromPoint(box.x + box.width / 2, box.bottom - 2));
+    })"""
+    for size in PROJECTORS:
+        resized(*size)
+        expect(page.get_by_role("button", name="Other pictures")).to_be_in_viewport(ratio=1)
+        assert tiles.evaluate_all(is_on_top)
+
+
+def test_a_shared_run_is_presented_picture_by_picture_and_stays_itself(page, served):
+    attacks = [BACKDOOR, BACKDOOR | {"clients": 2, "target": 5}]
+    run = stored(served, small(defense="median", attacks=attacks), controls=True)
+    page.goto(f"/live?run={run.id}")
+    page.get_by_role("button", name="Share").click()
+    page.get_by_role("link", name="Present as a demo").click()
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_text("Backdoor 2: 2 of the 10 members")).to_be_visible()
+    settle(page)
+    page.get_by_role("button", name="7", exact=True).locator("img").click()
+    expect(page.locator(".fl-grid").get_by_alt_text("7 with the mark")).to_be_visible()
+    page.get_by_role("button", name="Backdoor 2").click()
+    expect(page.get_by_role("button", name="0", exact=True)).to_be_visible()
+    expect(page.get_by_role("button", name="5", exact=True)).to_have_count(0)
+
+    page.goto(f"/demo?run={run.id}&step=4")
+    expect(page.get_by_role("heading", name="How this run ended")).to_be_visible()
+    settle(page)
+    assert not re.search("FLAME|Train a case", page.locator(".st-key-demo").inner_text())
+
+
+def test_a_demo_whose_worker_is_killed_offers_to_resume(page, served):
+    run = launch(served, small(rounds=100_000, defense="median", attacks=[BACKDOOR]), controls=True)
+    try:
+        page.goto(f"/demo?run={run.id}&step=2")
+        expect(page.get_by_text("The teaching is still under way")).to_be_visible()
+        wait_for(lambda: served.get(run.id).rounds_done)
+        end_workers(served.folder)
+        page.get_by_role("button", name="Resume").click()
+        expect(page.get_by_text("The teaching is still under way")).to_be_visible()
+        assert served.get(run.id).is_active
+    finally:
+        served.remove([run.id, *run.controls.values()])
