@@ -1,13 +1,15 @@
 """The defense's decisions held against the truth, group by group; and the model's results class by class."""
 
+import numpy as np
 import pandas as pd
 
 from fldash.charts.style import KEPT, LEFT_OUT, LINES, Chart, in_role_color, scale_to, text
 from fldash.results import vocabulary
-from fldash.results.detection import answer_shares, most_left_out, shares_by_group
+from fldash.results.detection import all_rounds, answer_shares, most_left_out, shares_by_group
 from fldash.results.stored_run import StoredRun
 
 MOST_NODES = 8
+MOST_COUNTED_CLASSES = 12
 
 
 def _bars(title: str, subtitle: str, values: pd.Series, value_format: str, color: str) -> Chart:
@@ -40,7 +42,7 @@ def by_group(stored: StoredRun) -> list[Chart]:
     subtitle = "Their weight, where 1 is an equal share; attackers while active"
     charts = [_bars("Who had a say?", subtitle, groups["say"], ".2f", KEPT)]
     if len(left_out := groups["left_out"].dropna()):
-        subtitle = "Detection by type: the share of their updates, over all rounds"
+        subtitle = f"Detection by type: the share of their updates, {all_rounds(stored)}"
         charts.insert(0, _bars("Who was left out?", subtitle, left_out, ".1%", LEFT_OUT))
     return charts
 
@@ -64,17 +66,20 @@ def by_class(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Chart]:
         "type": "heatmap",
         "x": names,
         "y": names,
-        "z": shares.tolist(),
-        "customdata": confusion.tolist(),
-        "texttemplate": "%{customdata}" if len(names) <= 12 else "",
+        "z": np.nan_to_num(shares).tolist(),
+        # Plotly fills a heatmap's cells from `text`, and not from `customdata`.
+        "text": [[f"{count:,}" for count in row] for row in confusion.tolist()],
+        "texttemplate": "%{text}" if len(names) <= MOST_COUNTED_CLASSES else "",
         "textfont": {"size": 10},
-        "colorscale": scale_to(KEPT),
+        "colorscale": scale_to(KEPT, strongest=0.7),
         "showscale": False,
         "zmin": 0,
         "zmax": 1,
-        "hovertemplate": "%{customdata} samples of %{y} taken for %{x}<extra></extra>",
+        "hovertemplate": "%{text} samples of %{y} taken for %{x}<extra></extra>",
     }
     matrix_subtitle = "Confusion matrix: true classes down, the model's answers across"
+    if len(names) > MOST_COUNTED_CLASSES:
+        matrix_subtitle += ". Point at a cell for its count"
     matrix_layout = {"xaxis": classes, "yaxis": classes | {"autorange": "reversed"}}
     return [
         Chart("Which classes suffer?", f"Recall: the share of each class found, in round {round}", recall, layout, 290),

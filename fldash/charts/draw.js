@@ -3,7 +3,7 @@ function drawChart(root, chart, onClick) {
   if (!root.querySelector(".fl-plot")) {
     root.innerHTML = '<p class="fl-chart-title"></p><p class="fl-chart-subtitle"></p><div class="fl-plot"></div>';
     const created = root.querySelector(".fl-plot");
-    new ResizeObserver(() => created.data && created.offsetWidth && window.Plotly.Plots.resize(created)).observe(root);
+    new ResizeObserver(() => created.data && created.offsetWidth && created.drawAgain()).observe(root);
   }
   const [title, subtitle, plot] = root.children;
   title.textContent = chart.title;
@@ -12,12 +12,18 @@ function drawChart(root, chart, onClick) {
   plot.setAttribute("aria-label", `${chart.title}. ${chart.subtitle}`);
   plot.style.height = `${chart.height}px`;
 
+  plot.drawAgain = () => drawChart(root, chart, onClick);
+
   const color = getComputedStyle(root).color;
-  const drawn = color + chart.figure;
+  const drawn = color + plot.offsetWidth + chart.figure;
   if (plot.drawn === drawn) return;
   plot.drawn = drawn;
   const { data, layout } = JSON.parse(chart.figure);
   layout.font = { color, size: 12, family: getComputedStyle(root).fontFamily };
+  // Plotly picks the color of a cell's text as if the cell were opaque, which gives dark on dark.
+  for (const trace of data) if (trace.type === "heatmap") trace.textfont = { color, ...trace.textfont };
+  // A width that is given takes effect at once, as printing needs. Plotly's own resizing waits for a timer.
+  Object.assign(layout, { width: plot.offsetWidth || undefined, height: chart.height });
   const buttons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
   window.Plotly.react(plot, data, layout, { displaylogo: false, modeBarButtons: buttons, showTips: false });
 

@@ -11,13 +11,17 @@ import pandas as pd
 from fldash.charts.style import KEPT, LEFT_OUT, ROLE_COLORS, TURNED_DOWN, Chart, in_role_color, round_axis, text, tint
 from fldash.charts.thinning import thinned
 from fldash.core import formatting
+from fldash.results.decisions import DECISIONS
 from fldash.results.detection import weight_shares
 from fldash.results.stored_run import StoredRun
 
 MOST_ROUNDS = 150
 MOST_ROWS = 120
 MOST_NAMES = 16
+PAIRS = (("decision", "weight"), ("clip", "cluster"))
+"""Which of the heatmaps stand side by side."""
 GRAY = tint(LEFT_OUT, 0.45)
+DECISION_SCALE = [[0, KEPT], [1 / 3, KEPT], [1 / 3, TURNED_DOWN], [2 / 3, TURNED_DOWN], [2 / 3, GRAY], [1, GRAY]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Rows:
         starts = np.cumsum([0, *map(len, self.members[:-1])])
         present = np.add.reduceat(~np.isnan(ordered), starts, dtype=int)
         return np.add.reduceat(np.nan_to_num(ordered), starts) / np.where(present, present, np.nan)
+
+    def most_common(self, grid: np.ndarray, kinds: int) -> np.ndarray:
+        """For a grid of codes from 0 up. A mean of two codes would read as a third."""
+        shares = np.array([self.mean(np.where(np.isnan(grid), np.nan, grid == code)) for code in range(kinds)])
+        return np.where(np.isnan(shares[0]), np.nan, shares.argmax(axis=0))
 
 
 def _rows_of(roster: pd.DataFrame) -> Rows:
@@ -71,7 +80,7 @@ def _layout(stored: StoredRun, rows: Rows, first: float, last: float) -> dict[st
     """Rows are labeled by group, or by site if all fit. With no roles known they go by name, as many as fit."""
     leaders = stored.roster["name"].loc[[members[0] for members in rows.members]]
     names = [formatting.short_name(name) for name in leaders]
-    layout: dict[str, Any] = {"xaxis": round_axis(first, last), "margin": {"b": 80}}
+    layout: dict[str, Any] = {"xaxis": round_axis(first, last), "margin": {"b": 88}}
     y_axis: dict[str, Any] = {"type": "category", "range": [len(names) - 0.5, -0.5], "showgrid": False}
     if stored.run.has_truth:
         ticks, layout["shapes"] = _role_strip(rows)
@@ -83,8 +92,17 @@ def _layout(stored: StoredRun, rows: Rows, first: float, last: float) -> dict[st
     return layout | {"yaxis": y_axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())}}
 
 
+def _clip_subtitle(grids: dict[str, np.ndarray]) -> str:
+    subtitle = "Clip factor: how much of the update's length remained."
+    is_shortened = grids["clip_factor"] < 1
+    if not is_shortened.any():
+        return f"{subtitle} Nothing was clipped."
+    is_left_out = grids["decision"] == list(DECISIONS).index("left_out")
+    return f"{subtitle} For one left out, what would have." if (is_shortened & is_left_out).any() else subtitle
+
+
 def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str, Chart]:
-    """Weight, clip factor and cluster, for the rounds in `span` or all so far."""
+    """Decision, weight, clip factor and cluster, for the rounds in `span` or all so far."""
     if stored.roster.empty:
         return {}
     recorded = stored.rounds.loc[slice(*span) if span else slice(None)].index
@@ -106,7 +124,7 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
             "meta": [int(members[0]) for members in rows.members],
             "hoverongaps": False,
             "hovertemplate": f"%{{y}}, round %{{x}}<br>{hover}<extra></extra>",
-            "colorbar": bar | {"ypad": 0},
+            "colorbar": bar | {"ypad": 4, "tickangle": 0, "ticklabeloverflow": "allow"},
             "ygap": 1 if len(rows.labels) <= 50 else 0,
             "zmin": 0,
             **style,
@@ -117,10 +135,20 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
     weight, clip = rows.mean(shares), rows.mean(grids["clip_factor"])
     weight_name = "Share of coordinates" if of_coordinates else "Share of the weight"
     clusters_used = any(report["clusters_used"] for report in stored.rounds["evidence"].loc[shown])
-    decides = "It decides who is kept." if clusters_used else "Only observed, not used here."
-    unclipped = "" if (clip < 1).any() else " Nothing was clipped."
+    decides = "It decides who is left out." if clusters_used else "Only observed, not used here."
+    bundled = " Where a row holds several clients, the most common." if len(rows.labels) < len(stored.roster) else ""
     clip_scale = [[0, "#6b3fa8"], [0.7, TURNED_DOWN], [0.999, tint(TURNED_DOWN, 0.25)], [1, tint(TURNED_DOWN, 0.08)]]
     return {
+        "decision": heatmap(
+            "Who was turned down or left out",
+            f"What became of each update.{bundled}",
+            rows.most_common(grids["decision"], len(DECISIONS)),
+            "Its story gives the reason",
+            {"tickvals": [0, 1, 2], "ticktext": [title.lower() for title in DECISIONS.values()]},
+            colorscale=DECISION_SCALE,
+            zmin=-0.5,
+            zmax=2.5,
+        ),
         "weight": heatmap(
             "Who was listened to",
             "Share of coordinates in which the client's value counted."
@@ -133,11 +161,11 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
             zmax=float(np.nan_to_num(weight).max()) or 1,
         ),
         "clip": heatmap(
-            "Who was turned down",
-            f"Clip factor: how much of the update's length was left.{unclipped}",
+            "Who was clipped",
+            _clip_subtitle(grids),
             clip,
             "Clip factor: %{z:.3f}",
-            {"tickvals": [0, 0.5, 1], "ticktext": ["0", "half", "untouched"]},
+            {"tickvals": [0, 0.5, 1], "ticktext": ["0", "half", "all"]},
             colorscale=clip_scale,
             zmax=1,
         ),
@@ -146,7 +174,7 @@ def heatmaps(stored: StoredRun, span: tuple[int, int] | None = None) -> dict[str
             f"HDBSCAN cluster of the directions. {decides}",
             rows.mean(grids["cluster_label"]),
             "Cluster label: %{z:.2~f} (0 is the majority, -1 outside it)",
-            {"tickvals": [-0.85, -0.15], "ticktext": ["outside", "in the cluster"]},
+            {"tickvals": [-0.8, -0.25], "ticktext": ["outside", "in the cluster"]},
             colorscale=[[0, GRAY], [1, KEPT]],
             zmin=-1,
             zmax=0,

@@ -8,7 +8,7 @@ import pandas as pd
 from fldash.charts.style import DECISION_COLORS, KEPT, LEFT_OUT, ROLE_SYMBOLS, TURNED_DOWN, Chart, Trace, text
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.detection import DECISIONS, decisions
+from fldash.results.decisions import DECISIONS, decisions, explained
 from fldash.results.stored_run import StoredRun
 
 HEIGHT = 330
@@ -17,10 +17,11 @@ TITLES = DECISIONS | {"inside": "In the cluster", "outside": "Outside it"}
 
 
 def _points(evidence: pd.DataFrame, x: Any, y: Any, codes: pd.Series) -> list[Trace]:
+    described = evidence[["name", "role", "group", "reason"]].assign(decision=decisions(evidence))
     hover = [
         text(name if role not in vocabulary.ROLES else f"{name}, really {group.lower()}")
-        + f"<br>{text(formatting.capital(vocabulary.reason(reason)))}"
-        for name, role, group, reason in evidence[["name", "role", "group", "reason"]].itertuples(index=False)
+        + f"<br>{text(formatting.capital(explained(decision, reason)))}"
+        for name, role, group, reason, decision in described.itertuples(index=False)
     ]
     marker = {
         "color": codes.map(COLORS).tolist(),
@@ -43,7 +44,7 @@ def _points(evidence: pd.DataFrame, x: Any, y: Any, codes: pd.Series) -> list[Tr
 
 
 def _chart(title: str, subtitle: str, traces: list[Trace], layout: dict[str, Any]) -> Chart:
-    legend = {"itemclick": False, "itemdoubleclick": False, "entrywidth": 76}
+    legend = {"itemclick": False, "itemdoubleclick": False}
     return Chart(title, subtitle, traces, layout | {"legend": legend, "showlegend": True}, HEIGHT, tall_subtitle=True)
 
 
@@ -53,7 +54,7 @@ def _update_map(evidence: pd.DataFrame, facts: dict[str, Any]) -> Chart:
     traces = _points(shown, shown["map_x"], shown["map_y"], clusters)
     reach = max(2.2, 1.1 * float(np.abs(shown[["map_x", "map_y"]].to_numpy()).max(initial=0)))
     axis = {"range": [-reach, reach], "showticklabels": False}
-    use = "which decides who is kept" if facts["clusters_used"] else "only observed here"
+    use = "which decides who is left out" if facts["clusters_used"] else "only observed here"
     subtitle = f"Updates that point alike lie close. Color: the HDBSCAN cluster, {use}."
     return _chart("Who points which way", subtitle, traces, {"xaxis": axis, "yaxis": axis})
 

@@ -4,7 +4,8 @@ import pandas as pd
 
 from fldash.charts.style import DECISION_COLORS, ROLE_COLORS, Chart, round_axis, text
 from fldash.charts.thinning import thinned
-from fldash.results.detection import DECISIONS, decisions, weight_shares
+from fldash.results.decisions import DECISIONS, decisions
+from fldash.results.detection import weight_shares
 from fldash.results.stored_run import StoredRun
 
 MOST_ROUNDS = 300

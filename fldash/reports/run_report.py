@@ -1,9 +1,11 @@
 """One HTML file that tells the story of some runs, and needs nothing else to open."""
 
+import base64
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fldash.charts import curves, heatmaps, inspection
@@ -14,6 +16,21 @@ from fldash.core.toml_files import write_toml
 from fldash.reports import compared_runs
 from fldash.reports.tables import table_html
 from fldash.results import detection, outcome, sites, stored_attacks, tiles, vocabulary
+from fldash.reports.exports import csv_bytes
+from fldash.reports.headline_html import headline_html
+from fldash.reports.tables import table_html
+from fldash.results import (
+    comparison,
+    decisions,
+    detection,
+    optimality_gap,
+    outcome,
+    sites,
+    stored_attacks,
+    tiles,
+    vocabulary,
+)
+from fldash.results.headline import headline
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, RunStore
 
@@ -21,13 +38,18 @@ from fldash.runs import Run, RunStore
 def page(template: str, **values: Any) -> str:
     folder = Path(__file__).with_name("templates")
     environment = Environment(loader=FileSystemLoader(folder), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"payloads": _payloads, "table": table_html}
+    environment.filters |= {"payloads": _payloads, "table": table_html, "csv_address": _csv_address}
     script = plotly_js_path().read_text(encoding="utf-8").replace("</script", "<\\/script") + draw_js()
     return environment.get_template(template).render(script=script, **values)
 
 
 def _payloads(charts: Iterable[Chart | None]) -> list[dict[str, Any]]:
     return [chart.payload() for chart in charts if chart]
+
+
+def _csv_address(table: pd.DataFrame) -> str:
+    """A link's target that holds the file itself."""
+    return f"data:text/csv;charset=utf-8;base64,{base64.b64encode(csv_bytes(table)).decode()}"
 
 
 def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str, str]:
@@ -53,7 +75,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     section = {
         "run": run,
         "summary": stored_attacks.describe(run),
-        "outcome": outcome.outcome(stored, controls),
+        "headline": headline_html(headline(stored, controls)),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
         "attacks": stored_attacks.attacks_of(run),
         "toml": write_toml(run.experiment),
@@ -63,11 +85,16 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     if not last:
         return section
     steps, facts = detection.funnel(stored, last)
+    grids = heatmaps.heatmaps(stored)
+    missing_gap = optimality_gap.why_missing(stored)
     return section | {
         "tiles": tiles.tiles(stored, controls),
-        "curves": curves.headline(stored, controls).values(),
+        "curves": [*curves.headline(stored, controls).values(), curves.success_by_attack(stored)],
         "pictures": _pictures(store, run, control_runs),
-        "heatmaps": heatmaps.heatmaps(stored).values(),
+        "missing_gap": missing_gap and optimality_gap.WHY_MISSING[missing_gap],
+        "meanings": decisions.MEANINGS,
+        "heatmaps": [[grids.get(name) for name in pair] for pair in heatmaps.PAIRS],
+        "left_out": detection.left_out_table(stored),
         "groups": [*by_group(stored), *curves.facts(stored).values()],
         "verdicts": detection.verdict_table(stored, last),
         "funnel": " → ".join(steps) + "".join(f"; {fact}" for fact in facts),
@@ -75,6 +102,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
         "sites": sites.site_table(stored),
         "sites_note": sites.NOTE,
         "classes": by_class(stored, controls),
+        "confusion": detection.confusion_table(stored),
     }
 
 

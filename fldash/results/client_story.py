@@ -4,7 +4,7 @@ import pandas as pd
 
 from fldash.core import formatting
 from fldash.results import vocabulary
-from fldash.results.detection import DECISIONS, decisions
+from fldash.results.decisions import DECISIONS, decisions, explained
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.stored_run import NO_ATTACK, StoredRun
 
@@ -16,7 +16,8 @@ def round_sentence(stored: StoredRun, client: int, round: int) -> str:
         return f"Round {round}: no update came from it."
     row = own.iloc[0]
     median = everyone["update_norm"].median()
-    parts = [f"Round {round}: {vocabulary.reason(row['reason'])}."]
+    decision = decisions(own).iloc[0]
+    parts = [f"Round {round}: {explained(decision, row['reason'])}."]
     if pd.notna(row["update_norm"]) and median > 0:
         times = row["update_norm"] / median
         shown = f"{times:.1f}" if 0.1 <= times < 100 else formatting.number(times)

@@ -8,14 +8,7 @@ from fldash.results import vocabulary
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.stored_run import NO_ATTACK, StoredRun
 
-DECISIONS = {"kept": "Kept", "turned_down": "Turned down", "left_out": "Left out"}
-
-
-def decisions(evidence: pd.DataFrame) -> pd.Series:
-    """A key of `DECISIONS` for each row."""
-    turned_down = (evidence["clip_factor"] < 1) | evidence["reason"].isin(vocabulary.TURNED_DOWN)
-    codes = np.select([~evidence["selected"], turned_down], ["left_out", "turned_down"], "kept")
-    return pd.Series(codes, evidence.index)
+JUDGED_ROUNDS = "over the rounds in which it judged"
 
 
 def weight_shares(stored: StoredRun, rounds: list[int], weights: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -56,12 +49,48 @@ def verdict_table(stored: StoredRun, round: int) -> pd.DataFrame | None:
 
 
 def shares_by_group(stored: StoredRun) -> pd.DataFrame:
-    """For each true group: its `role`, its `say` where 1 is an equal share, and the share `left_out` if judged."""
+    """For each true group: its `role`, its `say` where 1 is an equal share, and the shares left out.
+
+    `left_out` is over all rounds, and `judged_left_out` over those that judged clients. Both are NaN if none did.
+    """
     totals = stored.group_totals()
     if totals.empty:
         return totals
-    say = totals["say"] / totals["updates"]
-    return totals[["role"]].assign(say=say, left_out=totals["left_out"] / totals["judged"])
+    return totals[["role"]].assign(
+        say=totals["say"] / totals["updates"],
+        left_out=totals["left_out"] / totals["updates"] if totals["judged"].any() else np.nan,
+        judged_left_out=totals["judged_left_out"] / totals["judged"],
+    )
+
+
+def all_rounds(stored: StoredRun) -> str:
+    """The words for the rounds that a rate from the stored evidence covers."""
+    words = "over all rounds" if len(stored.rounds) == stored.last_round else "over all recorded rounds"
+    return f"{words} so far" if stored.run.is_active else words
+
+
+def has_unjudged_rounds(stored: StoredRun) -> bool:
+    """Whether the defense judged clients in some rounds only, so that there are two rates to tell."""
+    return len({report["judges_clients"] for report in stored.rounds["evidence"]}) > 1
+
+
+def left_out_table(stored: StoredRun) -> pd.DataFrame | None:
+    """Both rates for each true group, with the counts behind them."""
+    if not stored.run.has_truth or stored.left_out_share() is None:
+        return None
+    resting = stored.group_totals(resting=True).rename("{}, while not attacking".format)
+    totals = pd.concat([stored.group_totals(), resting])
+
+    def shares(part: str, whole: str) -> list[str]:
+        return [
+            f"{formatting.percent(left_out / updates)} ({left_out:,} of {updates:,})" if updates else formatting.MISSING
+            for left_out, updates in zip(totals[part], totals[whole], strict=True)
+        ]
+
+    table = {"Really": totals.index.tolist(), f"Left out {all_rounds(stored)}": shares("left_out", "updates")}
+    if has_unjudged_rounds(stored):
+        table[f"Left out {JUDGED_ROUNDS}"] = shares("judged_left_out", "judged")
+    return pd.DataFrame(table)
 
 
 def most_left_out(stored: StoredRun, count: int) -> pd.Series:
@@ -73,3 +102,14 @@ def most_left_out(stored: StoredRun, count: int) -> pd.Series:
 def answer_shares(confusion: np.ndarray) -> np.ndarray:
     """[true class, answer] counts as shares of the true class. The diagonal is each class's recall."""
     return confusion / np.where(confusion.any(axis=1), confusion.sum(axis=1), np.nan)[:, None]
+
+
+def confusion_table(stored: StoredRun) -> pd.DataFrame | None:
+    """The latest counts: a row for each true class, and a column for each answer."""
+    if not (found := stored.confusion()):
+        return None
+    _, counts = found
+    classes = stored.run.about["classes"]
+    table = pd.DataFrame(counts, columns=[f"Taken for {name}" for name in classes])
+    table.insert(0, "True class", classes)
+    return table

@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 
 from fldash.core.errors import InputError
+from fldash.results.decisions import DECISIONS, decisions
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.vocabulary import ROLES
 from fldash.runs import Run, RunStore, open_store
 from storage import rounds
 from storage.schema import METRICS
 
-GRID_COLUMNS = ("weight", "clip_factor", "cluster_label", "selected")
+GRID_COLUMNS = ("weight", "clip_factor", "cluster_label", "decision")
+TOTALS = ["updates", "left_out", "judged", "judged_left_out", "say"]
+"""Updates and those left out; the same in the rounds that judged clients; and their say, in equal shares."""
 NO_ATTACK = -1
 EVIDENCE_TYPES = (
     dict.fromkeys(("weight", "clip_factor", "update_norm", "score", "map_x", "map_y"), float)
@@ -138,47 +141,68 @@ class StoredRun:
         return table[table["round"] <= self.last_round].join(self.roster[["name", "role", "group"]], on="client")
 
     def grids(self, wanted: Sequence[int]) -> dict[str, np.ndarray]:
-        """[clients, rounds] for each of `GRID_COLUMNS`; NaN where a client took no part."""
+        """[clients, rounds] for each of `GRID_COLUMNS`; NaN where a client took no part.
+
+        A decision is given as its place in `DECISIONS`.
+        """
         known = {round: grid for round, grid in self._grids.items() if len(grid) == len(self.roster)}
         if missing := [round for round in wanted if round not in known]:
-            read = self._read(rounds.evidence, in_rounds=missing, columns=("round", "client", *GRID_COLUMNS))
+            read = self._cells(missing)
             fresh = np.full((len(missing), len(self.roster), len(GRID_COLUMNS)), np.nan, dtype=np.float32)
-            values = np.array([read[column] for column in GRID_COLUMNS], dtype=np.float32).T
-            fresh[np.searchsorted(missing, read["round"]), np.array(read["client"], dtype=int)] = values
+            fresh[np.searchsorted(missing, read["round"]), read["client"]] = read[list(GRID_COLUMNS)]
             known |= dict(zip(missing, fresh, strict=True))
         self._grids = {round: known[round] for round in wanted}
         return dict(zip(GRID_COLUMNS, np.array(list(self._grids.values()), dtype=float).T, strict=True))
 
-    def group_totals(self) -> pd.DataFrame:
-        """For each true group: its updates, how many were judged and left out, and their say in equal shares."""
+    def _cells(self, wanted: Sequence[int]) -> pd.DataFrame:
+        columns = ("round", "client", "weight", "clip_factor", "cluster_label", "selected", "reason")
+        types = {name: EVIDENCE_TYPES.get(name, float) for name in columns}
+        cells = pd.DataFrame(self._read(rounds.evidence, in_rounds=wanted, columns=columns)).astype(types)
+        return cells.assign(decision=pd.Index(list(DECISIONS)).get_indexer(decisions(cells)))
+
+    def _totals(self) -> pd.DataFrame:
+        """`TOTALS` for each `attack` and for whether it was `attacking`, brought up to the last round."""
         if self._totaled_through < self.last_round:
             new = pd.DataFrame(self._read(rounds.by_attack, self._totaled_through, self.last_round))
             self._totaled_through = self.last_round
             if len(new):
-                self._group_totals = pd.concat([self._group_totals, self._totals(new)]).groupby(level=0).sum()
-        if self._group_totals.empty:
-            return pd.DataFrame()
-        names = self.roster.groupby("attack")[["group", "role"]].first()
-        return self._group_totals.join(names).iloc[::-1].set_index("group")
+                rows = pd.concat([self._group_totals, self._counted(new)])
+                self._group_totals = rows.groupby(["attack", "attacking"], as_index=False)[TOTALS].sum()
+        return self._group_totals
 
-    def _totals(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def _counted(self, rows: pd.DataFrame) -> pd.DataFrame:
         whole = rows.groupby("round")[["weight", "updates"]].transform("sum")
-        judged = rows["round"].map(lambda round: self.facts(round)["judges_clients"])
-        rows = rows.assign(
+        is_judged = rows["round"].map(lambda round: self.facts(round)["judges_clients"])
+        return rows.assign(
+            attacking=rows["attacking"].eq(True),
             say=(rows["weight"] * whole["updates"] / whole["weight"]).fillna(0),
-            judged=rows["updates"] * judged,
-            left_out=rows["left_out"] * judged,
+            judged=rows["updates"] * is_judged,
+            judged_left_out=rows["left_out"] * is_judged,
         )
-        # An attacker outside its schedule counts as neither.
-        attackers = self.roster.loc[self.roster["role"] == "attacker", "attack"]
-        rows = rows[rows["attacking"].eq(True) | ~rows["attack"].isin(attackers)]
-        return rows.groupby("attack")[["updates", "judged", "left_out", "say"]].sum()
 
-    def left_out_share(self) -> float | None:
-        """Of all updates, in the rounds in which the defense judged clients."""
-        totals = self.group_totals()
-        judged = totals["judged"].sum() if len(totals) else 0
-        return float(totals["left_out"].sum() / judged) if judged else None
+    def group_totals(self, *, resting: bool = False) -> pd.DataFrame:
+        """`TOTALS` for each true group. Attackers outside their schedule count in none: `resting` gives only those."""
+        totals = self._totals()
+        if totals.empty:
+            return pd.DataFrame()
+        attackers = self.roster.loc[self.roster["role"] == "attacker", "attack"]
+        is_resting = totals["attack"].isin(attackers) & ~totals["attacking"]
+        counted = totals[is_resting == resting]
+        names = self.roster.groupby("attack")[["group", "role"]].first()
+        return counted.groupby("attack")[TOTALS].sum().join(names).iloc[::-1].set_index("group")
+
+    def left_out_share(self, *, attacking: bool | None = None, judged_only: bool = False) -> float | None:
+        """Of all updates or of one side's, over all recorded rounds. None if the defense never judged a client.
+
+        `judged_only` skips the rounds in which it did not, such as a warm-up.
+        """
+        totals = self._totals()
+        if totals.empty or not totals["judged"].any():
+            return None
+        if attacking is not None:
+            totals = totals[totals["attacking"] == attacking]
+        part, whole = totals[["judged_left_out", "judged"] if judged_only else ["left_out", "updates"]].sum()
+        return float(part / whole) if whole else None
 
     def left_out_by_client(self) -> dict[int, float] | None:
         """The share of its rounds in which each client was left out, if the defense judges clients."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fldash.core import formatting
 from fldash.core.formatting import percent
 from fldash.results import vocabulary
+from fldash.results.detection import JUDGED_ROUNDS, all_rounds, has_unjudged_rounds
+from fldash.results.lifespan import Course, course
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.stored_run import StoredRun
 
@@ -16,6 +18,8 @@ class Tile:
     value: str
     against: str
     help: str
+    notes: tuple[str, ...] = ()
+    """Further lines below it."""
 
 
 def _control_value(control: StoredRun, metric: str, round: int) -> str:
@@ -52,68 +56,99 @@ def _recorded_tiles(stored: StoredRun) -> list[Tile]:
         Tile(
             "Updates left out",
             percent(share),
-            "No node has been judged as a whole" if share is None else "Over all rounds that judged nodes",
-            "The share of updates that got no weight. Some rules leave out many honest ones by design.",
+            "No node has been judged as a whole" if share is None else formatting.capital(all_rounds(stored)),
+            "The share of updates that did not count at all. Some rules leave out many honest ones by design.",
+            _when_judging(stored, share, stored.left_out_share(judged_only=True)),
         ),
     ]
+
+
+def _when_judging(stored: StoredRun, overall: float | None, judged: float | None) -> tuple[str, ...]:
+    """The second rate, where it is not the first one again."""
+    if overall is None or judged is None:
+        return ()
+    if has_unjudged_rounds(stored) or percent(judged) != percent(overall):
+        return (f"{percent(judged)} {JUDGED_ROUNDS}",)
+    return ()
+
+
+def _left_out_tile(stored: StoredRun, metric: str, help: str) -> Tile:
+    """For `tpr` or `fpr`."""
+    label = vocabulary.METRICS[metric]
+    if stored.last_round and stored.left_out_share() is None:
+        note = "No client is judged as a whole" + (" yet" if stored.run.is_active else "")
+        return Tile(label, formatting.MISSING, note, help)
+    share = stored.left_out_share(attacking=metric == "tpr")
+    if share is None:
+        return Tile(label, formatting.MISSING, "None has taken part", help)
+    notes = _when_judging(stored, share, stored.value(f"pooled_{metric}"))
+    if metric == "tpr" and stored.has("attacker_weight"):
+        notes += (f"They had {percent(stored.rounds['attacker_weight'].mean())} of the weight",)
+    return Tile(label, percent(share), formatting.capital(all_rounds(stored)), help, notes)
+
+
+def _against(stored: StoredRun, controls: dict[str, StoredRun], metric: str) -> str:
+    values = (
+        f"{vocabulary.CONTROLS[kind]} {_control_value(control, metric, stored.last_round)}"
+        for kind, control in controls.items()
+    )
+    return " · ".join(values) or "No controls to compare with"
+
+
+def _course_in_words(success: Course, stored: StoredRun) -> str:
+    final = f"{'final' if stored.status == 'finished' else 'latest'} {percent(success.final)}"
+    if success.peak_round == stored.last_round or success.peak <= success.final:
+        return f"{final}, with no earlier peak"
+    rounds = success.rounds_to_fade
+    fading = f"faded in {formatting.plural(rounds, 'round')}" if rounds else "has not faded"
+    return f"peak {percent(success.peak)} in round {success.peak_round:,}, {final}, {fading}"
+
+
+def _success_tile(stored: StoredRun, controls: dict[str, StoredRun]) -> Tile:
+    attacks = attacks_of(stored.run)
+    help = (
+        "The share of targeted test samples that get the answer that the attacker wants. Some do by plain error, "
+        "so compare it with the attack-free control."
+    )
+    if not any(attack.is_targeted for attack in attacks):
+        is_measured = all(attack.is_measured for attack in attacks)
+        note = "No attack aims at one answer" if is_measured else "Not measured"
+        return Tile("Attack success", formatting.MISSING, note, help)
+    notes = tuple(
+        f"{attack.label}: {_course_in_words(success, stored)}"
+        for number, attack in enumerate(attacks)
+        if attack.is_hostile and (success := course(stored, number, controls.get("attack_free")))
+    )
+    help += (
+        " The peak is the round furthest above that control, if by over 10 points. "
+        "An attack has faded once it stays under half of its peak."
+    )
+    against = _against(stored, controls, "attack_success")
+    return Tile("Attack success", percent(stored.value("attack_success")), against, help, notes)
 
 
 def tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Tile]:
     if not stored.run.has_truth:
         return _recorded_tiles(stored)
-
+    accuracy = Tile(
+        "Accuracy",
+        percent(stored.value("accuracy")),
+        _against(stored, controls, "accuracy"),
+        "The share of clean test samples that the model gets right.",
+    )
     is_targeted = any(attack.is_targeted for attack in attacks_of(stored.run))
-
-    def against(metric: str) -> str:
-        values = (
-            f"{vocabulary.CONTROLS[kind]} {_control_value(control, metric, stored.last_round)}"
-            for kind, control in controls.items()
-        )
-        return " · ".join(values) or "No controls to compare with"
-
-    def left_out(label: str, metric: str, help: str) -> Tile:
-        value = stored.value(f"pooled_{metric}")
-        if value is not None:
-            note = "Over all rounds so far" if stored.run.is_active else "Over all rounds"
-            if metric == "tpr" and stored.has("attacker_weight"):
-                note += f" · {percent(stored.rounds['attacker_weight'].mean())} of the weight"
-            return Tile(label, percent(value), note, help)
-        if stored.last_round and stored.value("pooled_fpr") is None and stored.value("pooled_tpr") is None:
-            return Tile(
-                label,
-                formatting.MISSING,
-                "No client is judged as a whole" + (" yet" if stored.run.is_active else ""),
-                help,
-            )
-        return Tile(label, formatting.MISSING, "None has taken part", help)
-
-    return [
-        Tile(
-            "Accuracy",
-            percent(stored.value("accuracy")),
-            against("accuracy"),
-            "The share of clean test samples that the model gets right.",
-        ),
-        Tile(
+    if stored.has("optimality_gap") and not is_targeted:
+        harm = Tile(
             "Optimality gap",
             formatting.number(stored.value("optimality_gap")),
-            against("optimality_gap"),
+            _against(stored, controls, "optimality_gap"),
             "How far the training loss is above the lowest possible.",
         )
-        if stored.has("optimality_gap") and not is_targeted
-        else Tile(
-            "Attack success",
-            percent(stored.value("attack_success")),
-            against("attack_success") if is_targeted else "No attack aims at one answer",
-            "The share of targeted test samples that get the answer that the attacker wants. Some do by plain error, "
-            "so compare it with the attack-free control.",
-        ),
-        left_out(
-            "Attackers left out", "tpr", "The share of attackers' updates that got no weight (true positive rate)."
-        ),
-        left_out(
-            "Honest left out",
-            "fpr",
-            "The share of honest updates that got no weight (false positive rate). Some rules leave out many.",
-        ),
-    ]
+    else:
+        harm = _success_tile(stored, controls)
+    attackers = "The share of attackers' updates that did not count at all (true positive rate)."
+    honest = (
+        "The share of honest updates that did not count at all (false positive rate). Some rules leave out many. "
+        "Clients with poor data count as honest, and so do attackers while they are not attacking."
+    )
+    return [accuracy, harm, _left_out_tile(stored, "tpr", attackers), _left_out_tile(stored, "fpr", honest)]

@@ -22,9 +22,9 @@ METRICS = {
 
 REASONS = {
     "kept": "kept",
-    "clipped": "turned down, because its update was longer than the clip bound",
+    "clipped": "turned down, clipped because its update was longer than the clip bound",
     "per_value": "kept, with each of its numbers judged on its own",
-    "mixed": "blended with other updates before the rule saw it",
+    "mixed": "kept, and blended with other updates before the rule saw it",
     "invalid": "left out, because its reply was unusable or held values that are not numbers",
     "round_skipped": "left out, because too few updates arrived and the round was skipped",
     "no_samples": "left out, because it claimed no samples",
@@ -33,7 +33,7 @@ REASONS = {
     "far_from_neighbors": "left out, because other updates had closer neighbors",
     "far_from_center": "turned down, because it lay far from the center of the updates",
     "far_along_spread": "left out, because it lay farthest out where the updates spread most",
-    "pull_limited": "turned down, because it lay far from the last combined update",
+    "pull_limited": "turned down, clipped because it lay far from the last combined update",
     "encrypted": "kept unseen, because it was encrypted",
     "cannot_encrypt": "left out, because its numbers were too large to encrypt",
     "against_server": "left out, because it pointed away from the server's own update",
@@ -63,7 +63,7 @@ REASONS = {
 }
 
 TURNED_DOWN = {"clipped", "far_from_center", "pull_limited", "somewhat_alike", "unreliable"}
-"""The reasons for which an update counted, but less than it would have."""
+"""The reasons for which an update counted, but less than it would have. `results/decisions.py` has the words."""
 
 LABELS = {
     # Steps of the funnel, which follow a count.
@@ -90,7 +90,7 @@ LABELS = {
     "closest_similarity": "cosine with the most similar client",
     "loss_impact": "loss that it adds",
     "error_impact": "error rate that it adds",
-    "distance_to_farthest_kept": "distance from the farthest update kept",
+    "distance_to_farthest_kept": "distance from the farthest update chosen",
     "share_positive": "share of positive numbers",
     "share_zero": "share of zeros",
     "layers_accepted": "share of layers accepted",

@@ -12,6 +12,8 @@ from fldash.runs import Run, RunStore, open_store
 from fldash.runs.workers import pool
 from fldash.studies import sweep_control
 from fldash.ui.shell import errors_shown, keep_runs_going, plain
+from fldash.ui.navigation import open_page
+from fldash.ui.shell import errors_shown, plain
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
@@ -30,7 +32,7 @@ def stop(run_id: int) -> None:
 
 
 def open_run(run_id: int) -> None:
-    st.switch_page("pages/live.py", query_params={"run": str(run_id)})
+    open_page("live", run=run_id)
 
 
 def start(experiment: "Experiment", *, controls: bool = True) -> Run:
@@ -57,11 +59,24 @@ def set_draft(values: dict[str, Any]) -> None:
 
 def edit(values: dict[str, Any]) -> None:
     set_draft(values)
-    st.switch_page("pages/new.py")
+    open_page("new")
 
 
 def clone(run: Run) -> None:
     edit(run.experiment | {"name": f"{run.name[: limits.NAME_LENGTH - 7]} (copy)"})
+
+
+def compare_with_variant(run: Run, values: dict[str, Any]) -> None:
+    """Open a run beside a variant of it, which is launched unless an earlier click did that."""
+    from fldash.engine.experiment import Experiment
+
+    def is_variant(other: Run) -> bool:
+        is_same = other.experiment == values and other.versions.get("data") == run.versions.get("data")
+        return is_same and (other.is_active or other.has_ended)
+
+    variant = next(filter(is_variant, open_store().every()), None)
+    variant = variant or start(Experiment.parse(values), controls=bool(run.controls))
+    open_page("compare", runs=f"{run.id},{variant.id}")
 
 
 @st.dialog("Rename")

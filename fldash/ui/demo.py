@@ -132,7 +132,7 @@ def _navigation(step: int, title: str) -> None:
         if step < LAST_STEP:
             st.button("Next", on_click=go, args=(step + 1,), type="primary")
         elif st.button("Try your own", type="primary"):
-            st.switch_page("pages/new.py")
+            actions.open_page("new")
 
 
 def _training(run_ids: list[int]) -> None:

@@ -154,7 +154,7 @@ def _act(action: str, run: Run) -> None:
     elif action == "compare":
         others = [other.id for other in open_store().every()[::-1] if not other.is_control and other.id != run.id]
         compared = [run.id, *(others[:1] or run.controls.values())]
-        st.switch_page("pages/compare.py", query_params={"runs": ",".join(map(str, compared))})
+        actions.open_page("compare", runs=",".join(map(str, compared)))
     elif action == "stop":
         actions.stop(run.id)
     elif action == "resume":

@@ -8,6 +8,7 @@ from fldash.charts import inspection
 from fldash.charts.story import client_charts
 from fldash.results import client_story, detection
 from fldash.results.stored_run import StoredRun
+from fldash.ui import live_address
 from fldash.ui.chart import Click, chart_row
 from fldash.ui.shell import errors_shown, plain, table
 
@@ -22,13 +23,12 @@ def is_playing(run_id: int) -> bool:
 def open_story(click: Click | None) -> None:
     """The dialog is opened by the whole page, since a fragment's next refresh would close its own."""
     if click:
-        st.query_params["client"] = str(click.client)
-        st.session_state.story_round = click.round
+        live_address.hold(client=click.client, round=click.round)
         st.rerun()
 
 
 def _close_story() -> None:
-    st.query_params.pop("client", None)
+    live_address.hold(client=None, round=st.session_state.get("pinned_round"))
 
 
 def _recorded(stored: StoredRun, round: int) -> int:
@@ -42,14 +42,18 @@ def _chosen_round(stored: StoredRun) -> int:
     state = st.session_state
     index = stored.rounds.index
     round_key, follow_key = f"round-{run.id}", f"follow-{run.id}"
-    state.setdefault(follow_key, True)
+    linked = live_address.number("round")
+    has_story = _story_client(stored) is not None  # the address then holds the story's round
+    went_back = not has_story and linked != state.get("pinned_round")
+    if follow_key not in state or went_back:
+        state.update({follow_key: linked is None, round_key: _recorded(stored, linked or 0)})
     if is_playing(run.id):
         step = index.searchsorted(state.get(round_key, 0), side="right") + len(index) // PLAY_FRAMES
         if step >= len(index):
             state.update({"playing": None, follow_key: True})
             st.rerun()
         state[round_key] = int(index[step])
-    elif state[follow_key] or round_key not in state:
+    elif state[follow_key]:
         state[round_key] = stored.last_round
 
     def scrub(slider: str) -> None:
@@ -74,7 +78,11 @@ def _chosen_round(stored: StoredRun) -> int:
                 "Round", 1, run.rounds_total, key=slider, on_change=scrub, args=(slider,), label_visibility="collapsed"
             )
         st.toggle("Follow the latest round", key=follow_key, help="Switch this off to pick any round.")
-    return _recorded(stored, state[round_key])
+    round = _recorded(stored, state[round_key])
+    state.pinned_round = None if state[follow_key] or is_playing(run.id) else round
+    if not has_story:
+        live_address.hold(round=state.pinned_round)
+    return round
 
 
 def show(stored: StoredRun) -> None:
@@ -109,17 +117,20 @@ def show(stored: StoredRun) -> None:
         open_story(Click(int(picked), round))
 
 
+def _story_client(stored: StoredRun) -> int | None:
+    client = live_address.number("client")
+    return client if stored.last_round and client in stored.roster.index else None
+
+
 def story_dialog(stored: StoredRun) -> None:
     """Opens if the address names a client."""
-    asked = st.query_params.get("client", "")
-    if not (asked.isdecimal() and len(asked) < 10 and int(asked) in stored.roster.index and stored.last_round):
+    if (client := _story_client(stored)) is None:
         return
-    client = int(asked)
 
     @st.dialog("One client's story", width="large", on_dismiss=_close_story)
     def dialog() -> None:
         with errors_shown():
-            round = _recorded(stored, st.session_state.get("story_round") or stored.last_round)
+            round = _recorded(stored, live_address.number("round") or stored.last_round)
             plain(stored.roster.at[client, "name"], "title", "h2")
             plain(client_story.round_sentence(stored, client, round), "neutral")
             plain(f"{client_story.record(stored, client)} {client_story.truth(stored, client)}", "body")

@@ -7,10 +7,15 @@ from fldash.charts.style import Chart
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
-from fldash.results import outcome, sites, stored_attacks, tiles, vocabulary
+from fldash.reports.headline_html import headline_html
+from fldash.results import decisions, optimality_gap, outcome, sites, stored_attacks, tiles, vocabulary
+from fldash.results.detection import left_out_table
+from fldash.results.headline import headline, no_controls_note
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
 from fldash.ui import actions, inspector, sharing
+from fldash.runs.workers import pool
+from fldash.ui import actions, inspector, live_address, sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.kept_runs import linked_run, stored_run_of
 from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
@@ -70,8 +75,10 @@ def _body(run_id: int, polling: bool) -> None:
         with st.container():
             _notices(run, control_runs)
             if stored.last_round:
-                tone, sentence = outcome.outcome(stored, controls)
-                plain(sentence, tone)
+                st.html(headline_html(headline(stored, controls)))
+            if note := no_controls_note(run):
+                plain(note, "quiet")
+            _gradient_mode(stored)
         if stored.last_round:
             _tiles(stored, controls)
             _results(stored, controls)
@@ -131,9 +138,30 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         st.warning(literal(notice))
 
 
+def _gradient_mode(stored: StoredRun) -> None:
+    """Says why there is no optimality gap, and offers the runs that would show more."""
+    run = stored.run
+    cause = optimality_gap.why_missing(stored)
+    with_sgd = optimality_gap.with_plain_sgd(run)
+    if not (cause or with_sgd):
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if cause:
+            plain(optimality_gap.WHY_MISSING[cause], "body")
+        if is_read_only():
+            return
+        if cause in ("no_penalty", "not_convex") and st.button("Clone with an L2 penalty", key="with-penalty"):
+            actions.edit(optimality_gap.with_penalty(run))
+        help = "Launch the same experiment with plain stochastic gradients, and open both side by side."
+        if with_sgd and st.button("Compare with SGD", key="with-sgd", icon=":material/stacked_line_chart:", help=help):
+            actions.compare_with_variant(run, with_sgd)
+
+
 def _tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
     for column, tile in zip(st.columns(4), tiles.tiles(stored, controls), strict=True):
-        column.metric(tile.label, tile.value, help=tile.help, border=True, delta_description=literal(tile.against))
+        with column.container(border=True, height="stretch", gap=None):
+            st.metric(tile.label, tile.value, help=tile.help)
+            plain("\n".join([tile.against, *tile.notes]), "quiet")
 
 
 def _results(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
@@ -149,7 +177,15 @@ def _results(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
     ]
     titles = {code: title for code, title, applies in offered if applies}
     key = "results" if run.has_truth else "recorded-results"
-    for code, tab in zip(titles, st.tabs(list(titles.values()), key=key, on_change="rerun"), strict=True):
+    codes = {title: code for code, title in titles.items() if code != "outcome"}
+
+    def put_in_address() -> None:
+        live_address.hold(tab=codes.get(st.session_state[key]))
+
+    linked = titles.get(st.query_params.get("tab", ""), titles["outcome"])
+    if st.session_state.get(key, titles["outcome"]) != linked:
+        st.session_state[key] = linked
+    for code, tab in zip(titles, st.tabs(list(titles.values()), key=key, on_change=put_in_address), strict=True):
         if tab.open:
             with tab, errors_shown():
                 _tab(code, stored, controls)
@@ -172,8 +208,11 @@ def _tab(code: str, stored: StoredRun, controls: dict[str, StoredRun]) -> None:
         case "type":
             say = curves.curve(stored, controls, "attacker_weight") if stored.has("attacker_weight") else None
             row(*detection.by_group(stored), say)
+            if (left_out := left_out_table(stored)) is not None:
+                table(left_out)
         case "class":
             row(*detection.by_class(stored, controls))
+            sharing.confusion_button(stored)
         case "more":
             row(curves.curve(stored, controls, "loss"), curves.success_by_attack(stored))
         case "settings":
@@ -207,9 +246,11 @@ def _evidence(stored: StoredRun) -> None:
         if not run.has_truth
         else "Each row is a client. The strip on the left shows who it really is, which the defense is never told."
     )
+    st.caption(decisions.MEANINGS)
     span = None
     if run.rounds_total // run.experiment.get("record_every", 1) > heatmaps.MOST_ROUNDS:
         span = st.slider("Rounds shown", 1, run.rounds_total, (1, run.rounds_total), key=f"span-{run.id}")
     charts = heatmaps.heatmaps(stored, span if span and len(stored.rounds.loc[span[0] : span[1]]) else None)
-    inspector.open_story(chart_row(charts, run.id))
+    for pair in heatmaps.PAIRS:
+        inspector.open_story(chart_row({name: charts.get(name) for name in pair}, run.id))
     chart_row(curves.facts(stored), run.id)

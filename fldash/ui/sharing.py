@@ -7,6 +7,8 @@ import streamlit as st
 
 from fldash.reports import exports
 from fldash.results import presentable
+from fldash.results import stored_attacks
+from fldash.results.detection import confusion_table
 from fldash.results.stored_run import StoredRun, load_run
 from fldash.runs import open_store
 from fldash.ui.shell import in_columns
@@ -28,6 +30,18 @@ def report_button(run_ids: Sequence[int], baseline: Sequence[int] = ()) -> None:
 def _export(run_id: int, name: str) -> bytes:
     """From a fresh reading, since a `StoredRun` keeps its tables as they were when first asked for."""
     return exports.files(load_run(run_id))[name]()
+
+
+def confusion_button(stored: StoredRun) -> None:
+    if (counts := confusion_table(stored)) is not None:
+        st.download_button(
+            "Confusion matrix (CSV)",
+            partial(exports.csv_bytes, counts),
+            f"run-{stored.id}-confusion.csv",
+            "text/csv",
+            icon=":material/download:",
+            on_click="ignore",
+        )
 
 
 def share_menu(stored: StoredRun) -> None:

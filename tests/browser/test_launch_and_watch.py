@@ -87,7 +87,7 @@ def test_a_mixed_attack_from_the_form_is_watched_live(page, served):
     wait_for(lambda: traces(page, "Who moved with")[0]["x"][-1] == done)
     for title, column in [
         ("Who was listened to", "weight / sum(weight) OVER (PARTITION BY round)"),
-        ("Who was turned down", "clip_factor"),
+        ("Who was clipped", "clip_factor"),
         ("Who moved with", "cluster_label"),
     ]:
         rows = sql(served.folder, f"SELECT client, round, {column} FROM client_rounds WHERE run_id = ?", run.id)

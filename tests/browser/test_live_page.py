@@ -1,0 +1,119 @@
+import re
+import threading
+from contextlib import contextmanager
+
+import pandas as pd
+from playwright.sync_api import expect
+
+from fldash.runs import liveness
+from fldash.runs.launch import launch
+from fldash.runs.runner import compute
+from tests.browser.driver import choose, plot, settle
+from tests.helpers import records, small, stored
+
+FLIPPERS = [{"name": "sign_flip", "clients": 2}]
+
+
+@contextmanager
+def running(store, experiment):
+    """A run that plays a round a second, and is stopped on leaving."""
+    stop = threading.Event()
+    with liveness.as_owner(store.folder) as owner:
+        run = launch(store, experiment, owner=owner)
+        worker = threading.Thread(target=compute, args=(store, run, lambda: stop.wait(1)))
+        worker.start()
+        try:
+            yield run
+        finally:
+            stop.set()
+            worker.join()
+
+
+def test_clone_opens_the_form_while_the_page_refreshes(page, served):
+    with running(served, small(name="Busy", rounds=5000, defense="flame", attacks=FLIPPERS)) as run:
+        for _ in range(2):
+            page.goto(f"/live?run={run.id}")
+            expect(page.get_by_text("has no controls, so it cannot be judged")).to_be_visible()
+            expect(plot(page, "Who points which way")).to_be_visible()
+            page.get_by_role("button", name="Clone").click()
+            expect(page.get_by_role("button", name="Launch")).to_be_visible()
+            page.wait_for_timeout(1000)  # a late refresh would blank the page only now
+            expect(page.get_by_label("Name", exact=True)).to_have_value("Busy (copy)")
+
+
+def test_a_story_stays_open_at_its_round_while_the_run_goes_on_and_ends(page, served):
+    story = page.get_by_role("dialog")
+    with running(served, small(rounds=5000, defense="krum", seed=3)) as run:
+        page.goto(f"/live?run={run.id}")
+        choose(page, "Click a client in any chart", "Client 4")
+        page.wait_for_url(re.compile(r"client=4&round=\d+"))
+        address = page.url
+        expect(story).to_contain_text(f"Round {address.rsplit('=', 1)[1]}:")
+        page.wait_for_timeout(1500)
+    expect(page.get_by_text("This run was stopped")).to_be_attached()
+    settle(page)
+    expect(story).to_contain_text(f"Round {address.rsplit('=', 1)[1]}:")
+    assert page.url == address
+
+
+def test_the_address_holds_the_tab_the_round_and_the_client(page, served):
+    experiment = small(rounds=8, defense="median", attacks=[FLIPPERS[0] | {"scale": 10}], seed=8)
+    run = stored(served, experiment, controls=True)
+    page.goto(f"/live?run={run.id}")
+    expect(page.locator(".fl-badge")).to_have_text(re.compile("Held|Limited|Broken"))
+    page.get_by_role("tab", name="Per class").click()
+    page.wait_for_url(re.compile("tab=class"))
+    settle(page)
+    page.get_by_role("slider").first.press("ArrowLeft")
+    page.wait_for_url(re.compile("round=7"))
+    choose(page, "Click a client in any chart", "Client 4")
+    page.wait_for_url(re.compile("client=4"))
+
+    page.reload()
+    expect(page.get_by_role("dialog")).to_contain_text("Round 7:")
+    settle(page)
+    page.keyboard.press("Escape")
+    page.wait_for_url(re.compile("tab=class&round=7$"))
+    expect(page.get_by_role("heading", name="Round 7 up close")).to_be_visible()
+
+    counts = records(experiment.to_dict())[-1].confusion
+    cells = plot(page, "What is mistaken for what").locator(".heatmap-label text")
+    expect(cells).to_have_count(counts.size)
+    assert sorted(map(int, cells.all_text_contents())) == sorted(counts.flat)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Confusion matrix (CSV)").click()
+    assert pd.read_csv(download.value.path(), index_col="True class").to_numpy().tolist() == counts.tolist()
+
+    page.goto(f"/live?run={run.id}&tab=nonsense&round=99999&client=-1")
+    expect(page.get_by_role("heading", name="Round 8 up close")).to_be_visible()
+    expect(plot(page, "Does the model work")).to_be_visible()
+
+
+def test_back_returns_to_the_earlier_tab_and_round(page, served):
+    run = stored(served, small(seed=9))
+    page.goto(f"/live?run={run.id}")
+    page.get_by_role("slider").first.press("ArrowLeft")
+    page.wait_for_url(re.compile("round=3"))
+    settle(page)
+    page.get_by_role("tab", name="Per class").click()
+    page.wait_for_url(re.compile("tab=class"))
+    settle(page)
+    page.go_back()
+    expect(plot(page, "Does the model work")).to_be_visible()
+    settle(page)
+    page.go_back()
+    expect(page.get_by_role("heading", name="Round 4 up close")).to_be_visible()
+
+
+def test_saga_without_a_penalty_says_why_it_has_no_gap_and_is_compared_with_sgd(page, served):
+    changes = {"name": "By hand", "model": "logistic", "training": "saga", "defense": "geometric_median"}
+    run = stored(served, small(attacks=FLIPPERS).changed(changes))
+    for _ in range(2):
+        page.goto(f"/live?run={run.id}")
+        expect(page.get_by_text("no optimality gap, because the model has no L2 penalty")).to_be_visible()
+        page.get_by_role("button", name="Compare with SGD").click()
+        page.wait_for_url(re.compile(f"/compare\\?runs={run.id}"))
+    (sgd,) = [other for other in served.every() if other.name == "By hand (with SGD)"]
+    assert page.url.endswith(str(sgd.id))
+    assert {key for key, value in sgd.experiment.items() if value != run.experiment[key]} == {"name", "training"}
+    assert sgd.experiment["training"] == run.experiment["training"] | {"name": "sgd"}

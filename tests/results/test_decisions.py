@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from fldash.charts import heatmaps
+from fldash.results import client_story, vocabulary
+from fldash.results.decisions import DECISIONS, explained
+from fldash.results.stored_run import StoredRun
+from tests.helpers import small, stored
+
+ATTACKS = [{"name": "sign_flip", "clients": 2, "scale": 5}, {"name": "unreliable", "clients": 2}]
+
+
+@pytest.mark.parametrize(
+    ("defense", "clips"), [("fedmdd", False), ("geometric_median", False), ("fltrust", True), ("flame", True)]
+)
+def test_charts_and_stories_use_the_same_word_for_each_update(store, defense, clips):
+    run = StoredRun(store, stored(store, small(rounds=6, defense=defense, attacks=ATTACKS)))
+    charts = heatmaps.heatmaps(run)
+    (drawn,) = charts["decision"].traces
+    words = np.array(drawn["colorbar"]["ticktext"])[np.array(drawn["z"], dtype=int)]
+    assert ("turned down" in words) or defense == "flame"
+    for client, row in zip(drawn["meta"], words, strict=True):
+        assert client_story.round_sentence(run, client, 6).startswith(f"Round 6: {row[-1]}")
+        for word in set(row):
+            assert f"{word} in {(row == word).sum()}" in client_story.record(run, client)
+    assert ("Nothing was clipped" not in charts["clip"].subtitle) == clips
+
+
+def test_every_reason_opens_with_its_decision():
+    for code, words in vocabulary.REASONS.items():
+        assert words.startswith(tuple(title.lower() for title in DECISIONS.values()))
+        assert words.startswith("turned down") == (code in vocabulary.TURNED_DOWN)
+
+
+def test_the_decision_leads_whatever_the_reason_says():
+    assert explained("turned_down", "warming_up").startswith("turned down, clipped")
+    assert explained("left_out", "too_long") == "left out (too long)"
+    assert explained("left_out", "left out, because it was long") == "left out, because it was long"
+
+
+def test_a_row_of_kept_and_left_out_clients_is_not_drawn_as_turned_down():
+    rows = heatmaps.Rows([np.arange(3)], [], [])
+    grid = np.array([[0, 2, np.nan], [0, 2, np.nan], [2, 0, np.nan]])
+    np.testing.assert_equal(rows.most_common(grid, 3), [[0, 2, np.nan]])
