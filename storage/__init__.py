@@ -1,6 +1,7 @@
 """The SQLite database of runs. It knows tables and transactions, and nothing of federated learning."""
 
-from storage.database import Database, StorageError
+from storage.database import Database
+from storage.errors import DamagedRow, DiskFull, StorageError
 from storage.runs import ACTIVE, RESUMABLE, NotOwner, Run
 
-__all__ = ["ACTIVE", "RESUMABLE", "Database", "NotOwner", "Run", "StorageError"]
+__all__ = ["ACTIVE", "RESUMABLE", "DamagedRow", "Database", "DiskFull", "NotOwner", "Run", "StorageError"]

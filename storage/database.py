@@ -1,10 +1,10 @@
 """Opening the database, bringing it up to date, and transactions whose failures say what is wrong."""
 
-import json
-import math
+import errno
 import sqlite3
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect
 from sqlalchemy.exc import DBAPIError
 
-from storage.schema import FORMAT
+from storage import json_values, space
+from storage.errors import DiskFull, StorageError
+from storage.schema import FORMAT, metadata
 
 _DAMAGED = "The database {path} is damaged. Restore it from a backup, or move its folder away to start afresh."
 _UNWRITABLE = "Cannot write to {folder}. Make it writable, or set FLDASH_HOME to a folder that is."
@@ -25,36 +27,24 @@ _MESSAGES = {
     sqlite3.SQLITE_CANTOPEN: _UNWRITABLE,
     sqlite3.SQLITE_BUSY: "Another program has kept the database {path} locked for a minute. Close it and try again.",
 }
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-class StorageError(Exception):
-    """The database cannot be used just now. The text says why, and what to do."""
-
-
-def plain(value: Any) -> Any:
-    """As valid JSON: SQLite's JSON functions reject a whole query over one NaN, and NumPy's types are not JSON."""
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _engine(path: Path, begin: str) -> Engine:
+def _engine(path: Path, begin: str, *, cascades: bool = True) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"timeout": 60},
-        json_serializer=lambda value: json.dumps(plain(value), allow_nan=False, separators=(",", ":")),
+        json_serializer=json_values.encode,
+        json_deserializer=json_values.decode,
         max_overflow=-1,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.isolation_level = None
+        connection.text_factory = lambda text: text.decode(errors="replace")
         connection.execute("PRAGMA synchronous=NORMAL")
-        connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute(f"PRAGMA foreign_keys={'ON' if cascades else 'OFF'}")
 
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
     return engine
@@ -63,16 +53,44 @@ def _engine(path: Path, begin: str) -> Engine:
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._reserve = path.with_suffix(".reserve")
         # A writer takes the lock up front: one that upgrades a read lock fails at once instead of waiting.
         self._writer, self._reader = _engine(path, "BEGIN IMMEDIATE"), _engine(path, "BEGIN")
+        self._remover = _engine(path, "BEGIN IMMEDIATE", cascades=False)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._open()
+        except DiskFull:
+            self.make_room()
+            self._open()
+        self._inode = path.stat().st_ino
+        space.keep_reserve(self._reserve)
+
+    def _open(self) -> None:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             # Turning WAL on does not wait for other connections, so first starts take turns.
-            with FileLock(path.with_suffix(".lock")):
+            with FileLock(self.path.with_suffix(".lock")):
+                if not (self.path.exists() and self.path.stat().st_size):
+                    self._forget_log()
                 if self._format() != FORMAT:
                     self._migrate()
         except OSError as error:
-            raise StorageError(f"{_UNWRITABLE.format(folder=path.parent)} ({error.strerror})") from error
+            kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else StorageError
+            raise kind(f"{_UNWRITABLE.format(folder=self.path.parent)} ({error.strerror})") from error
+
+    def _forget_log(self) -> None:
+        """That of a lost database, which some process may still be writing to."""
+        for ending in ("-wal", "-shm"):
+            Path(f"{self.path}{ending}").unlink(missing_ok=True)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether its file was deleted, replaced or emptied since it was opened."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return True
+        return status.st_ino != self._inode or not status.st_size
 
     def read(self) -> AbstractContextManager[Connection]:
         """A consistent view. Never blocks a writer."""
@@ -82,19 +100,69 @@ class Database:
         """All or nothing."""
         return self._transaction(self._writer)
 
+    def write_removal(self) -> AbstractContextManager[Connection]:
+        """Leaves a removed run's rounds and clients to `tidy`. Removing them all at once would take as much room."""
+        return self._transaction(self._remover)
+
+    def make_room(self) -> None:
+        """Free what can be freed without a transaction."""
+        with suppress(OSError):
+            self._reserve.unlink()
+        self._empty_log()
+
+    def tidy(self) -> None:
+        """Remove the rows of removed runs, and return their space. What a full disk prevents is done next time."""
+        with suppress(DiskFull):
+            with self.read() as connection:
+                run_ids = space.ownerless_run_ids(connection)[: space.RUNS_AT_ONCE]
+            for table in space.ROWS_AT_ONCE:
+                self._in_steps(partial(space.remove_some_rows, table=table, run_ids=run_ids))
+            self._in_steps(space.return_some_pages)
+        self._empty_log()
+        space.keep_reserve(self._reserve)
+
+    def _in_steps(self, step: Callable[[Connection], bool]) -> None:
+        def take_step() -> bool:
+            with self.write() as connection:
+                return step(connection)
+
+        has_more = True
+        while has_more:
+            try:
+                has_more = take_step()
+            except DiskFull:
+                self.make_room()
+                has_more = take_step()
+
+    def _empty_log(self) -> None:
+        """Waiting for readers holds up every writer, so this soon gives up."""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=1)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
-        self._writer.dispose()
-        self._reader.dispose()
+        with suppress(OSError):
+            status = self.path.stat()
+            if status.st_ino == self._inode and not status.st_size:
+                self.path.unlink()  # closing would write the log's few pages into the emptied file
+        for engine in (self._writer, self._reader, self._remover):
+            engine.dispose()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except json_values.BadJson as error:
+            with self.read() as connection:
+                raise json_values.find_damage(connection) from error
         except (DBAPIError, sqlite3.Error) as error:
-            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
+            cause = getattr(error, "orig", error)
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            if str(cause).startswith("no such table"):
+                code = sqlite3.SQLITE_CORRUPT
             if code not in _MESSAGES:
                 raise
-            raise StorageError(_MESSAGES[code].format(path=self.path, folder=self.path.parent)) from error
+            kind = DiskFull if code in _NO_ROOM else StorageError
+            raise kind(_MESSAGES[code].format(path=self.path, folder=self.path.parent)) from error
 
     @contextmanager
     def _transaction(self, engine: Engine) -> Iterator[Connection]:
@@ -124,7 +192,16 @@ class Database:
                 f"format {FORMAT}. Upgrade fldash. The database was not changed."
             )
         with self._explained(), self._writer.connect() as connection:
-            connection.connection.cursor().execute("PRAGMA journal_mode=WAL").close()  # not allowed in a transaction
+            for setting in ("auto_vacuum=INCREMENTAL", "journal_mode=WAL"):  # not allowed in a transaction
+                connection.connection.cursor().execute(f"PRAGMA {setting}").close()
         with self.write() as connection:
             config.attributes["connection"] = connection
+            if not found and inspect(connection).has_table("runs"):  # every table was emptied, the format's too
+                command.stamp(config, FORMAT if _has_every_column(connection) else "1")
             command.upgrade(config, "head")
+
+
+def _has_every_column(connection: Connection) -> bool:
+    stored = inspect(connection).get_multi_columns()
+    found = {(table, column["name"]) for (_, table), columns in stored.items() for column in columns}
+    return all((table.name, column.name) in found for table in metadata.sorted_tables for column in table.c)

@@ -5,14 +5,25 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, column, delete, func, insert, select, table, update
 
-from storage.schema import client_rounds, clients, rounds, runs
+from storage import json_values
+from storage.errors import DamagedRow
+from storage.schema import client_rounds, clients, rounds, runs, sweep_cells
 
 ACTIVE = ("queued", "running")
 ENDED = ("finished", "diverged")
 RESUMABLE = ("stopped", "interrupted", "failed")
-_COMPUTED_HERE = runs.c.about["recorded_from"].as_string().is_(None)
+_JSON_TYPES = dict.fromkeys(("experiment", "about", "controls", "versions", "final"), dict) | {"notices": list}
+_KEYS_OF_EVERY_RUN = {"experiment": {"name", "rounds", "defense"}, "about": {"attacks", "classes", "defense"}}
+
+
+def _entry(json: ColumnElement[Any], path: str) -> ColumnElement[Any]:
+    """Null in a damaged row, which would otherwise fail the whole query."""
+    return func.iif(func.json_valid(json), func.json_extract(json, path), None)
+
+
+_COMPUTED_HERE = _entry(runs.c.about, "$.recorded_from").is_(None)
 
 
 class NotOwner(Exception):
@@ -51,6 +62,10 @@ class Run:
     error: str | None
     error_details: str | None
     created_at: float
+    user_wants: bool = False
+    """Whether the user launched or resumed it, and has not stopped it since."""
+    model_file_sha256: str | None = None
+    """Of the whole file. Format 1 has only `model_sha256`, which is of the parameters."""
     success_by_attack: dict[str, float | None] | None = None
     """Of its last recorded round, by each targeted attack's place in the list."""
 
@@ -82,19 +97,65 @@ class Run:
         return self.status in RESUMABLE and self.has_experiment
 
 
-def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
-    success = select(rounds.c.success_by_attack).where(rounds.c.run_id == runs.c.id)
+def _decoded(row: RowMapping) -> Run | DamagedRow:
+    values = dict(row)
+    for name, expected in (_JSON_TYPES | {"success_by_attack": dict}).items():
+        try:
+            values[name] = None if row[name] is None else json_values.decode(row[name], expected)
+        except json_values.BadJson:
+            return json_values.damage("run", row["id"], name)
+    for name, keys in _KEYS_OF_EVERY_RUN.items():
+        if not keys <= values[name].keys():
+            return json_values.damage("run", row["id"], name)
+    if not all(isinstance(control, int) for control in values["controls"].values()):
+        return json_values.damage("run", row["id"], "controls")
+    return Run(**values)
+
+
+def _read(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run | DamagedRow]:
+    columns = [json_values.undecoded(own).label(own.name) if own.name in _JSON_TYPES else own for own in runs.c]
+    success = select(json_values.undecoded(rounds.c.success_by_attack)).where(rounds.c.run_id == runs.c.id)
     latest = success.order_by(rounds.c.round.desc()).limit(1).scalar_subquery()
-    query = select(runs, latest.label("success_by_attack")).where(*conditions).order_by(runs.c.id)
-    return [Run(**row) for row in connection.execute(query).mappings()]
+    query = select(*columns, latest.label("success_by_attack")).where(*conditions).order_by(runs.c.id)
+    return [_decoded(row) for row in connection.execute(query).mappings()]
+
+
+def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Run]:
+    """A damaged run is left out of every list."""
+    return [run for run in _read(connection, *conditions) if isinstance(run, Run)]
 
 
 def get(connection: Connection, run_id: int) -> Run | None:
-    return next(iter(_where(connection, runs.c.id == run_id)), None) if 0 < run_id < 2**63 else None
+    found = next(iter(_read(connection, runs.c.id == run_id)), None) if 0 < run_id < 2**63 else None
+    if isinstance(found, DamagedRow):
+        raise found
+    return found
 
 
 def every(connection: Connection) -> list[Run]:
     return _where(connection)
+
+
+def damaged(connection: Connection) -> list[DamagedRow]:
+    return [found for found in _read(connection) if isinstance(found, DamagedRow)]
+
+
+def on_data(connection: Connection, name: str) -> list[Run]:
+    return _where(connection, _entry(runs.c.experiment, "$.data.name") == name)
+
+
+def last_of_format_1_on_data(connection: Connection, name: str) -> Run | None:
+    is_of_format_1 = _entry(runs.c.versions, '$."fldash code"').is_not(None)
+    found = _where(connection, is_of_format_1, _entry(runs.c.experiment, "$.data.name") == name)
+    return found[-1] if found else None
+
+
+def last_id(connection: Connection) -> int:
+    """The highest that was ever given out, as far as any table remembers."""
+    sequence = table("sqlite_sequence", column("name"), column("seq"))
+    highest = [select(func.max(ids)) for ids in (runs.c.id, clients.c.run_id, rounds.c.run_id, sweep_cells.c.run_id)]
+    highest.append(select(sequence.c.seq).where(sequence.c.name == "runs"))
+    return max(connection.scalar(query) or 0 for query in highest)
 
 
 def with_fingerprint(connection: Connection, fingerprint: str) -> list[Run]:
@@ -116,12 +177,6 @@ def complete_fingerprints(connection: Connection) -> set[str]:
 def waiting_clusters(connection: Connection) -> set[str]:
     query = select(runs.c.scheduler).where(runs.c.status == "queued", runs.c.scheduler.is_not(None))
     return set(connection.scalars(query))
-
-
-def compared_with(connection: Connection, control_id: int) -> list[Run]:
-    """The runs that have this one as a control."""
-    entries = func.json_each(runs.c.controls).table_valued("value")
-    return _where(connection, select(entries).where(entries.c.value == control_id).exists())
 
 
 def owners(connection: Connection) -> set[str]:
@@ -154,9 +209,13 @@ def claim(connection: Connection, owner: str, run_id: int | None = None, schedul
     waiting = select(runs.c.id).where(runs.c.status == "queued", runs.c.scheduler.is_not_distinct_from(scheduler))
     oldest = waiting.order_by(runs.c.in_sweep, runs.c.id).limit(1).scalar_subquery()  # single runs pass a long sweep
     statement = update(runs).where(runs.c.id == (oldest if run_id is None else run_id), runs.c.status == "queued")
-    taken = statement.values(status="running", owner=owner, attempt=runs.c.attempt + 1).returning(runs)
-    row = connection.execute(taken).mappings().first()
-    return Run(**row) if row else None
+    taken = statement.values(status="running", owner=owner, attempt=runs.c.attempt + 1).returning(runs.c.id)
+    while taken_id := connection.scalar(taken):
+        try:
+            return get(connection, taken_id)
+        except DamagedRow as error:
+            change(connection, taken_id, status="failed", owner=None, error=str(error))
+    return None
 
 
 def report(connection: Connection, run: Run, **values: Any) -> bool:
@@ -194,6 +253,11 @@ def request_stop(connection: Connection, run_id: int) -> None:
     connection.execute(statement.where(runs.c.status == "running").values(stop_requested=True))
 
 
+def withdraw_stop(connection: Connection, run_id: int) -> bool:
+    statement = update(runs).where(runs.c.id == run_id, runs.c.status == "running", runs.c.stop_requested)
+    return bool(connection.execute(statement.values(stop_requested=False)).rowcount)
+
+
 def requeue(connection: Connection, run_id: int) -> bool:
     statement = update(runs).where(runs.c.id == run_id, runs.c.status.in_(RESUMABLE), _COMPUTED_HERE)
     return bool(connection.execute(statement.values(status="queued", error=None, error_details=None)).rowcount)
@@ -201,8 +265,8 @@ def requeue(connection: Connection, run_id: int) -> bool:
 
 def rewind(connection: Connection, run_id: int, round: int) -> None:
     """Forget the rounds after this one, which are about to be computed again."""
-    for table in (rounds, client_rounds):
-        connection.execute(delete(table).where(table.c.run_id == run_id, table.c.round > round))
+    for own in (rounds, client_rounds):
+        connection.execute(delete(own).where(own.c.run_id == run_id, own.c.round > round))
 
 
 def remove(connection: Connection, run_id: int) -> None:

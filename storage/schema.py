@@ -52,6 +52,8 @@ runs = Table(
     Column("error", Text),
     Column("error_details", Text),
     Column("created_at", Float, nullable=False),
+    Column("user_wants", Boolean, nullable=False, server_default=false()),
+    Column("model_file_sha256", Text),
     Index("runs_by_status", "status"),
     Index("runs_by_fingerprint", "fingerprint"),
     # An id is never given out twice, so an old link or a late writer cannot reach another run.

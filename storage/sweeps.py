@@ -60,6 +60,7 @@ def cells(connection: Connection, sweep_id: int | None = None) -> list[dict[str,
 
 
 def remove(connection: Connection, sweep_id: int) -> None:
+    connection.execute(delete(sweep_cells).where(sweep_cells.c.sweep_id == sweep_id))
     connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
 
 

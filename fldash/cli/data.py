@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from fldash.cli.manage import warn
 from fldash.cli.output import AsJson, errors, out, print_json, printable
 from fldash.cli.share import Force
 from fldash.cli.sweep import print_table, run_sweep
 from fldash.core import limits
 from fldash.core.errors import InputError
 from fldash.data import imported_files
+from fldash.runs import StorageError, open_store
 
 app = typer.Typer(help="Import your own data, and find a defense for it.", no_args_is_help=True, rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="As `fldash data list` shows it.")]
@@ -52,7 +54,10 @@ def add(
     from fldash.data.sources.imported import add as add_source
 
     name = imported_files.name_for(file.name) if name is None else name
+    is_changed = imported_files.differs(name, imported)
     add_source(name, imported, replace=replace)
+    if is_changed:
+        _warn_of_dependents(name)
     for kind in ("notes", "warnings"):
         for line in imported.about[kind]:
             errors.print(f"{kind[:-1].capitalize()}: {printable(line)}")
@@ -72,7 +77,7 @@ def list_imported(as_json: AsJson = False) -> None:
     found = []
     for name, path in imported_files.paths().items():
         try:
-            found.append(summary.counts(name, imported_files.about(path)))
+            found.append(summary.counts(name, imported_files.check(path)))
         except InputError as error:
             errors.print(f"Warning: {error}")
     if as_json:
@@ -90,7 +95,15 @@ def list_imported(as_json: AsJson = False) -> None:
 def remove(name: Name) -> None:
     """Remove an imported data set. Its runs can still be viewed."""
     imported_files.path_of(name).unlink()
+    _warn_of_dependents(name)
     out.print(f"Removed {name}.")
+
+
+def _warn_of_dependents(name: str) -> None:
+    try:
+        warn(open_store().data_warnings(name))
+    except StorageError as error:
+        warn([f"Which runs rest on '{name}' cannot be told. {error}"])
 
 
 @app.command()

@@ -1,20 +1,33 @@
 """Commands on stored runs. None of them imports torch."""
 
 import time
+from typing import Annotated, Any
 
+import typer
 from rich.table import Table
 
 from fldash.cli.output import AsJson, RunId, errors, out, print_json, print_run, printable, summary
 from fldash.core import formatting
+from fldash.results import stored_sweep
 from fldash.results.judgment import controls_among
-from fldash.runs import open_store
+from fldash.runs import DamagedRow, RunStore, open_store
+from fldash.studies import sweep_control
 
 STOP_WAIT_SECONDS = 30
+
+OfSweep = Annotated[bool, typer.Option("--sweep", help="ID is a sweep's number, not a run's.")]
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        errors.print(f"Warning: {printable(warning)}")
 
 
 def runs(as_json: AsJson = False) -> None:
     """List the stored runs."""
-    stored = open_store().every()
+    store = open_store()
+    stored = store.every()
+    warn(store.damaged())
     if as_json:
         by_id = {run.id: run for run in stored}
         print_json([summary(run, controls_among(run, by_id)) for run in stored])
@@ -34,30 +47,59 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     run = store.get(run_id)
     for notice in run.notices:
         errors.print(f"Note: {notice}")
+    if problem := store.model_problem(run):
+        warn([problem])
     print_run(run, as_json)
 
 
-def stop(run_id: RunId, as_json: AsJson = False) -> None:
-    """Stop a run after its current round. It can be resumed."""
+def stop(run_id: RunId, as_json: AsJson = False, of_sweep: OfSweep = False) -> None:
+    """Stop a run after its current round, unless another result is waiting for it. It can be resumed."""
     store = open_store()
-    store.stop(run_id)
+    if of_sweep:
+        warn(sweep_control.stop(store, stored_sweep.load(store, run_id)))
+        _say(f"Stopped sweep {run_id}.", {"id": run_id}, as_json)
+        return
+    warn(store.stop(run_id))
     deadline = time.monotonic() + STOP_WAIT_SECONDS
     while (run := store.get(run_id)).stop_requested and run.is_active and time.monotonic() < deadline:
         time.sleep(0.1)
-    if run.is_active:
+    if run.stop_requested:
         errors.print(f"Run {run_id} will stop when its current round ends.")
     print_run(run, as_json)
 
 
-def delete(run_id: RunId, as_json: AsJson = False) -> None:
-    """Delete a run with its files, and the controls that no other run uses."""
+def delete(run_id: RunId, as_json: AsJson = False, of_sweep: OfSweep = False) -> None:
+    """Delete a run with its files, and the controls that nothing else needs."""
     store = open_store()
-    run = store.get(run_id)
-    described = summary(run, store.controls(run))
-    store.delete(run_id)
-    if run.is_active and not run.has_experiment:
-        errors.print("Note: the Flower federation goes on, unrecorded.")
-    if as_json:
-        print_json(described)
+    if of_sweep:
+        warn(sweep_control.delete_by_id(store, run_id).warnings())
+        _say(f"Deleted sweep {run_id}.", {"id": run_id}, as_json)
     else:
-        out.print(f"Deleted run {run_id}.")
+        _delete_run(store, run_id, as_json)
+
+
+def _delete_run(store: RunStore, run_id: int, as_json: bool) -> None:
+    try:
+        run = store.get(run_id)
+        described = summary(run, store.controls(run))
+    except DamagedRow:
+        run, described = None, {"id": run_id}
+    deletion = store.delete(run_id)
+    warn(deletion.warnings())
+    if run and run.is_active and not run.has_experiment:
+        errors.print("Note: the Flower federation goes on, unrecorded.")
+    if deletion.handed_over:
+        _say(
+            f"Run {run_id} is no longer one of your own. To remove it all the same, delete it again.",
+            described,
+            as_json,
+        )
+    else:
+        _say(f"Deleted run {run_id}.", described, as_json)
+
+
+def _say(sentence: str, document: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        out.print(sentence, soft_wrap=True)

@@ -16,6 +16,7 @@ from rich.progress import DownloadColumn, MofNCompleteColumn
 from fldash.cli.output import AsJson, RunId, errors, print_run, printable, progress_bar
 from fldash.core import limits
 from fldash.core.errors import InputError
+from fldash.core.toml_files import check_depth
 from fldash.presets import preset_names, preset_path
 from fldash.runs import Run, RunStore, liveness, open_store
 from fldash.runs.workers import pool
@@ -56,7 +57,7 @@ def run(
         started = launch(store, experiment, controls=controls, threads=threads, owner=None if background else owner)
         for notice in started.notices:
             errors.print(f"Warning: {notice}")
-        _see_through(store, started, as_json, computing=not background)
+        _see_through(store, started, as_json, None if background else owner)
 
 
 def resume(
@@ -73,7 +74,8 @@ def resume(
         raise InputError("--threads applies to this process, so it cannot go with --background.")
     with liveness.as_owner(store.folder) as owner:
         resumed = store.resume(run_id, None if background else owner)
-        _see_through(store, replace(resumed, threads=threads or resumed.threads), as_json, computing=not background)
+        resumed = replace(resumed, threads=threads or resumed.threads)
+        _see_through(store, resumed, as_json, None if background else owner)
 
 
 def read_setting(text: str) -> tuple[str, Any]:
@@ -85,7 +87,8 @@ def read_setting(text: str) -> tuple[str, Any]:
     try:
         parsed = tomllib.loads(f"value = {value}")["value"]
     except (ValueError, RecursionError):
-        return key, None if value.lower() == "none" and not is_text else value
+        parsed = None if value.lower() == "none" and not is_text else value
+    check_depth({key: parsed})
     return key, value if is_text and not isinstance(parsed, str) else parsed
 
 
@@ -117,15 +120,18 @@ def stop_on_signal() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _see_through(store: RunStore, run: Run, as_json: bool, *, computing: bool) -> None:
-    """Compute a run that this process has claimed, and its controls; leave any other to the workers."""
+def _see_through(store: RunStore, run: Run, as_json: bool, owner: str | None) -> None:
+    """Compute a run and its controls as `owner`. With none, leave them to the workers."""
     with stop_on_signal() as stopping:
-        if computing:
-            _compute(store, run, stopping)
-            for control_id in run.controls.values():
-                _await_control(store, run, control_id, stopping)
-        else:
+        if owner is None:
             pool.ensure_workers(store)
+        else:
+            if run.owner == owner:
+                _compute(store, run, stopping)
+            for run_id in (run.id, *run.controls.values()):
+                _await(store, run_id, owner, stopping)
+        if stopping.is_set():
+            _leave(store, run)
     run = store.get(run.id)
     print_run(run, as_json)
     if stopping.is_set():
@@ -149,13 +155,17 @@ def _compute(store: RunStore, run: Run, stopping: threading.Event) -> None:
         )
 
 
-def _await_control(store: RunStore, run: Run, control_id: int, stopping: threading.Event) -> None:
+def _await(store: RunStore, run_id: int, owner: str, stopping: threading.Event) -> None:
     """Compute it here, unless a worker got there first."""
-    while (control := store.find(control_id)) and control.is_active:
-        if stopping.is_set():
-            store.stop(run.id)
-            return
-        if claimed := store.claim(str(run.owner), control_id):
+    while not stopping.is_set() and (run := store.find(run_id)) and run.is_active:
+        if claimed := store.claim(owner, run_id):
             _compute(store, claimed, stopping)
         else:
             time.sleep(0.2)
+
+
+def _leave(store: RunStore, run: Run) -> None:
+    """After Ctrl-C. What this process was computing goes to the workers if something else wants it."""
+    if notes := store.stop(run.id, was_cut_off=True):
+        errors.print(f"Note: {printable(' '.join(notes))}")
+        pool.ensure_workers(store)

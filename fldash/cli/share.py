@@ -8,6 +8,7 @@ import typer
 from fldash.cli.output import AsJson, RunId, errors, print_json
 from fldash.cli.output import out as console
 from fldash.core.errors import InputError
+from fldash.core.files import write_all
 from fldash.runs import open_store
 
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist and differ.")]
@@ -25,9 +26,12 @@ def export(
 
     run = load_run(run_id)
     written = write_files({name: make() for name, make in files(run).items()}, out, force=force)
+    _say_written(written, as_json)
+    if problem := run.store.model_problem(run.run):
+        errors.print(f"Error: the model was not exported. {problem}")
+        raise typer.Exit(1)
     if not run.model_path:
         errors.print(f"Note: run {run_id} has no final model; it is {run.status}.")
-    _say_written(written, as_json)
 
 
 def report(
@@ -40,9 +44,7 @@ def report(
 
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out takes a file that ends in .html; got {out}.")
-    content = html(open_store(), run_ids)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(content, encoding="utf-8")
+    write_all({out: html(open_store(), run_ids).encode()})
     _say_written([out], as_json)
 
 

@@ -1,17 +1,22 @@
 """A loaded data set, and the base of the methods that load one."""
 
 import hashlib
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import Field, SerializeAsAny
 
 from fldash.core.errors import InputError, Problem
+from fldash.core.files import signature
 from fldash.core.home import home
 from fldash.core.method import Method
+from fldash.data import imported_files
 from fldash.data.download import Download, Progress
 from fldash.data.partitions import Iid, Partition
 from fldash.data.table_column import Column
@@ -114,6 +119,14 @@ class DataSource(Method):
         "or more if the defense needs them.",
     )
 
+    @classmethod
+    def _build(cls, values: Any, handler: Any) -> Any:
+        """An imported file that cannot be read is no method, but is not unknown either."""
+        name = values.get("name") if isinstance(values, Mapping) else values
+        if isinstance(name, str) and name not in cls.registered() and name in imported_files.paths():
+            imported_files.about(imported_files.path_of(name))
+        return super()._build(values, handler)
+
     @property
     def named_clients(self) -> tuple[str, ...]:
         """The sites, if each is a client."""
@@ -143,17 +156,19 @@ class DataSource(Method):
         return [cls._locate(download) or download.fetch(cls.folder(), progress) for download in cls.downloads]
 
     def load(self) -> Dataset:
-        files = tuple((path, path.stat().st_mtime_ns) for path in self.fetch())
+        files = tuple((path, signature(path)) for path in self.fetch())
         return _read(type(self), files, self.standardize)
 
 
 @lru_cache(maxsize=2)
-def _read(source: type[DataSource], files: tuple[tuple[Path, int], ...], standardize: bool) -> Dataset:
+def _read(source: type[DataSource], files: tuple[tuple[Path, tuple[int, ...]], ...], standardize: bool) -> Dataset:
     try:
         dataset = source.read([path for path, _ in files])
     except InputError:
         raise
-    except (ValueError, OSError, EOFError) as error:
+    except (ValueError, OSError, EOFError, BadZipFile, zlib.error) as error:
+        if not files and isinstance(error, BadZipFile | zlib.error):
+            raise InputError(f"The file of {source.title} is damaged ({error}). Install it again.") from error
         if not files:
             raise
         cause = f"The files of {source.title} in {files[0][0].parent} cannot be used: {error}."

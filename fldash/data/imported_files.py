@@ -1,17 +1,19 @@
 """Imported data sets on disk: one safetensors file each, with its description in the header."""
 
+import hashlib
 import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
+from safetensors.numpy import save as encode
 
+from fldash.core import files
 from fldash.core.errors import InputError, Problem, unknown
 from fldash.core.home import home
 
@@ -36,24 +38,79 @@ def path_of(name: str) -> Path:
     return paths()[name]
 
 
+def _damaged(path: Path) -> InputError:
+    return InputError(f"The data set '{path.stem}' is damaged: {path} is not what was stored. Import the data again.")
+
+
 def about(path: Path) -> dict[str, Any]:
-    return _about(path, path.stat().st_mtime_ns)
+    """Quick, since it reads the header alone. `check` reads the rows too."""
+    return _header(path, files.signature(path))["about"]
+
+
+def has_checksum(path: Path) -> bool:
+    """The first release wrote none."""
+    return "sha256" in _header(path, files.signature(path))
 
 
 @lru_cache(maxsize=256)
-def _about(path: Path, modified: int) -> dict[str, Any]:
+def _header(path: Path, signature: tuple[int, ...]) -> dict[str, Any]:
     try:
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
         if header["format"] != FORMAT:
             raise InputError(f"The data set {path.stem} was imported by a newer fldash. Upgrade to open it.")
-        return json.loads(header["about"])
+        return header | {"about": json.loads(header["about"])}
     except (SafetensorError, OSError, KeyError, json.JSONDecodeError) as error:
-        raise InputError(f"The file {path} is damaged. Import the data again, or remove it.") from error
+        raise _damaged(path) from error
 
 
 def load(path: Path) -> Imported:
-    return Imported(about(path), load_file(path))
+    header = _header(path, files.signature(path))
+    try:
+        imported = Imported(header["about"], load_file(path))
+        is_whole = _checksum(imported) == header["sha256"] if "sha256" in header else _fits_its_counts(imported)
+    except (SafetensorError, OSError, KeyError, IndexError) as error:
+        raise _damaged(path) from error
+    if not is_whole:
+        raise _damaged(path)
+    return imported
+
+
+def check(path: Path) -> dict[str, Any]:
+    """Its description. Raises `InputError` if any part of the file is damaged."""
+    return _check(path, files.signature(path))
+
+
+@lru_cache(maxsize=256)
+def _check(path: Path, signature: tuple[int, ...]) -> dict[str, Any]:
+    return load(path).about
+
+
+def differs(name: str, imported: Imported) -> bool:
+    """Whether saving under this name would replace other data."""
+    if name not in paths():
+        return False
+    try:
+        return _header(paths()[name], files.signature(paths()[name])).get("sha256") != _checksum(imported)
+    except InputError:
+        return True
+
+
+def _checksum(imported: Imported) -> str:
+    digest = hashlib.sha256(json.dumps(imported.about).encode())
+    for name, array in sorted(imported.arrays.items()):
+        digest.update(f"{name}{array.dtype}{list(array.shape)}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _fits_its_counts(imported: Imported) -> bool:
+    """Whether each site has as many rows of each class as the description says."""
+    described = np.array(imported.about["class_counts"])
+    counted = np.zeros_like(described)
+    for part in ("train", "test"):
+        np.add.at(counted, (imported.arrays.get(f"{part}_site", 0), imported.arrays[f"{part}_y"]), 1)
+    return np.array_equal(counted, described)
 
 
 def name_for(filename: str) -> str:
@@ -71,13 +128,9 @@ def check_name(name: str, built_in: set[str], *, replace: bool) -> None:
 
 
 def save(name: str, imported: Imported) -> None:
-    folder = home() / "imported"
+    arrays = {key: np.ascontiguousarray(array) for key, array in imported.arrays.items()}
+    header = {"format": FORMAT, "about": json.dumps(imported.about), "sha256": _checksum(imported)}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # The file gets its real name only once it is whole.
-        with TemporaryDirectory(dir=folder) as scratch:
-            arrays = {key: np.ascontiguousarray(array) for key, array in imported.arrays.items()}
-            save_file(arrays, Path(scratch) / "part", {"format": FORMAT, "about": json.dumps(imported.about)})
-            (Path(scratch) / "part").replace(folder / f"{name}.safetensors")
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot write to {folder}, so nothing was imported: {error}") from error
+        files.write_all({home() / "imported" / f"{name}.safetensors": encode(arrays, header)})
+    except OSError as error:
+        raise InputError(f"Nothing was imported. {error}") from error

@@ -6,10 +6,12 @@ from typing import Any
 
 from fldash.core.errors import InputError, Problem
 from fldash.core.method import Method
+from fldash.core.toml_files import check_depth
 from fldash.data import DataSource
 
 
 def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    check_depth([values, dict(changes)])
     values = deepcopy(values)
     # Names first: swapping a method drops settings, and must not drop those given with it.
     for key, value in sorted(changes.items(), key=lambda change: not change[0].endswith(".name")):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from fldash.core.errors import InputError
+from fldash.core.files import write_all
 from fldash.core.toml_files import write_toml
 from fldash.results.stored_run import StoredRun
 
@@ -37,7 +38,9 @@ def files(run: StoredRun) -> dict[str, Callable[[], bytes]]:
     found["experiment.toml" if run.run.has_experiment else "settings.toml"] = lambda: write_toml(
         run.experiment
     ).encode()
-    return found | ({"model.safetensors": run.model_path.read_bytes} if run.model_path else {})
+    if not run.store.model_problem(run.run) and run.model_path:
+        found["model.safetensors"] = lambda: run.store.checked_model_path(run.run).read_bytes()
+    return found
 
 
 def write_files(contents: dict[str, bytes], folder: Path, *, force: bool) -> list[Path]:
@@ -47,7 +50,5 @@ def write_files(contents: dict[str, bytes], folder: Path, *, force: bool) -> lis
     for path, content in paths.items():
         if not force and path.exists() and path.read_bytes() != content:
             raise InputError(f"{path} exists and differs. Choose another folder, or pass --force to replace it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in paths.items():
-        path.write_bytes(content)
+    write_all(paths)
     return list(paths)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from fldash.attacks import Attack
@@ -16,7 +15,7 @@ from fldash.engine.experiment import Experiment
 from fldash.engine.population import populate
 from fldash.models import Weights
 from fldash.results.stored_attacks import backdoors_of
-from fldash.runs import Run, RunStore
+from fldash.runs import Run, RunStore, stored_data
 
 MOST_CHOICES = 9
 Verdict = Literal["right", "mistaken", "fooled", "wrong_anyway", "disturbed"]
@@ -66,10 +65,7 @@ def _data_of(experiment: Experiment, run: Run) -> Dataset:
     title = experiment.data.title
     if is_read_only() and not experiment.data.is_ready():
         raise InputError(f"{title} is not on this machine, and visitors here cannot download it.")
-    data = experiment.data.load()
-    if not data.digest.startswith(run.versions["data"]):
-        raise InputError(f"The data “{title}” has changed since run {run.id}. Clone the run to train it again.")
-    return data
+    return stored_data.load(run)
 
 
 class Gallery:
@@ -106,12 +102,7 @@ class Gallery:
         return np.stack([self.data.test_x[self._marked.rows[picture]], self._marked.x[picture]])
 
     def _weights(self, run: Run) -> Weights:
-        try:
-            return self.network.from_named(load_file(self.store.model_path(run.id)))
-        except (OSError, SafetensorError) as error:
-            raise InputError(
-                f"The model file of run {run.id} is missing or damaged. Clone the run to train it again."
-            ) from error
+        return self.network.from_named(load_file(self.store.checked_model_path(run)))
 
     def _given(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """The labels that a run's stored model gives all pictures: as they are, and marked."""

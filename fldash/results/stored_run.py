@@ -72,9 +72,10 @@ class StoredRun:
 
     @property
     def model_path(self) -> Path | None:
-        """The final model as safetensors, once the run has finished."""
-        path = self.store.model_path(self.run.id)
-        return path if self.run.status == "finished" and path.exists() else None
+        """The final model as safetensors, once the run has finished. Raises `InputError` if the file is damaged."""
+        if self.run.status != "finished" or not self.store.model_path(self.run.id).exists():
+            return None
+        return self.store.checked_model_path(self.run)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

@@ -11,8 +11,8 @@ if (_found := find_spec("storage")) and Path(_found.origin or "").parent != Path
     raise ImportError(f"{_found.origin} hides fldash's own package named `storage`. Rename or move it.", name="storage")
 
 from fldash.runs.store import RunStore, open_store
-from storage import Run, StorageError
+from storage import DamagedRow, Run, StorageError
 
 open_library = open_store  # its released name
 
-__all__ = ["Run", "RunStore", "StorageError", "open_library", "open_store"]
+__all__ = ["DamagedRow", "Run", "RunStore", "StorageError", "open_library", "open_store"]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+
+from fldash.core import files
 
 FORMAT = "1"
 KEPT = 2
@@ -82,14 +83,7 @@ def write_aside(folder: Path, owner: str, content: bytes) -> Path:
     """Write under a name that nobody reads, to be renamed once the run is known to be still ours."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{owner}.partial"
-    try:
-        with path.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError:
-        path.unlink(missing_ok=True)
-        raise
+    files.write_to_disk(path, content)
     return path
 
 

@@ -10,7 +10,7 @@ from fldash.core.parameters import settings_in_words
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.population import server_samples
-from fldash.runs import identity
+from fldash.runs import folders, identity, model_files, stored_data
 from fldash.runs.identity import fingerprint
 from fldash.runs.store import RunStore
 from storage import Run, runs
@@ -58,9 +58,9 @@ def launch(
     identity.adopt_released_runs(store)
     with store.database.write() as connection:
         for twin in runs.with_fingerprint(connection, own) if unless_active else ():
-            if twin.is_active and twin.name == experiment.name:
+            if twin.is_active and twin.user_wants and twin.name == experiment.name:
                 return twin
-        run_id = _add(connection, plan, threads, is_control=False)
+        run_id = _add(connection, plan, threads, is_control=False, user_wants=True)
         control_ids = {
             kind: find_or_add(connection, control, threads, is_control=True)
             for kind, control in control_plans.items()
@@ -74,12 +74,14 @@ def launch(
 def find_or_add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int:
     """Equal experiments are computed once. A run that the user stopped by itself stays stopped."""
     twins = runs.with_fingerprint(connection, fingerprint(plan, threads))
-    for twin in sorted(twins, key=lambda twin: twin.status not in ("finished", "diverged")):
-        if twin.status in ("finished", "diverged"):
-            return twin.id
-        if (twin.is_active and not twin.stop_requested) or (
-            (twin.is_control or twin.in_sweep) and runs.requeue(connection, twin.id)
-        ):
+    for twin in sorted(twins, key=lambda twin: not twin.has_ended):
+        if twin.has_ended:
+            # A sweep reads figures alone, but a single run's demo and report also use its controls' models.
+            if values.get("in_sweep") or not model_files.problem(folders.home_of(connection), twin):
+                return twin.id
+        elif (twin.is_active and not twin.stop_requested) or twin.is_control or twin.in_sweep:
+            runs.requeue(connection, twin.id)
+            runs.withdraw_stop(connection, twin.id)
             if twin.in_sweep:
                 runs.change(connection, twin.id, scheduler=values.get("scheduler"))
             return twin.id
@@ -88,7 +90,8 @@ def find_or_add(connection: Connection, plan: Plan, threads: int, **values: Any)
 
 def _add(connection: Connection, plan: Plan, threads: int, **values: Any) -> int:
     experiment = plan.experiment
-    return runs.add(
+    stored_data.check_against_earlier_runs(connection, experiment.data.name, plan.data)
+    return folders.add_run(
         connection,
         client_rows(plan),
         name=experiment.name,

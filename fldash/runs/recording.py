@@ -19,7 +19,7 @@ from fldash.core.parameters import settings_in_words
 from fldash.defenses import Defense, Verdict
 from fldash.engine.simulation import RoundRecord
 from fldash.kernels import update_map
-from fldash.runs import checkpoints, liveness, rows
+from fldash.runs import checkpoints, folders, liveness, model_files, rows
 from fldash.runs.identity import library_versions
 from fldash.runs.runner import explain
 from fldash.runs.store import open_store
@@ -93,13 +93,14 @@ class Recording:
                 "about": self._about(),
                 "fingerprint": "",  # it can stand in for no other run
                 "is_control": False,
+                "user_wants": True,
                 "rounds_total": int(settings["rounds"]),
                 "threads": torch.get_num_threads(),
                 "versions": library_versions() | {"flwr": version("flwr")},
                 "notices": self._notices,
             }
             with store.database.write() as connection:
-                claimed = runs.claim(connection, owner, runs.add(connection, [], **values))
+                claimed = runs.claim(connection, owner, folders.add_run(connection, [], **values))
             self._run = claimed
             self._log.info("Recording as run %s in %s. Watch it with: fldash ui", self.run_id, store.folder)
         return self
@@ -201,7 +202,7 @@ class Recording:
         try:
             with self._store.database.write() as connection:
                 runs.report(connection, run, model_sha256=digest.hexdigest())
-                partial.replace(self._store.model_path(run.id))
+                model_files.put_in_place(connection, run, partial)
         finally:
             partial.unlink(missing_ok=True)
 

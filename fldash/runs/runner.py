@@ -7,7 +7,6 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ from fldash.core.errors import InputError
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.simulation import RoundRecord, Simulation
-from fldash.runs import checkpoints, rows
+from fldash.runs import checkpoints, model_files, rows, stored_data
 from fldash.runs.identity import fingerprint, stored_versions, versions
 from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
@@ -57,8 +56,13 @@ def compute(
     except NotOwner:
         with suppress(OSError):
             (store.run_folder(run.id) / f"{run.owner}.partial").unlink()
-        if not store.find(run.id):
+        if _was_deleted(store, run):
             shutil.rmtree(store.run_folder(run.id), ignore_errors=True)
+
+
+def _was_deleted(store: RunStore, run: Run) -> bool:
+    """A run that only lost its row keeps its files."""
+    return not store.database.is_lost and not store.model_path(run.id).exists() and not store.find(run.id)
 
 
 def explain(error: Exception) -> str:
@@ -81,9 +85,10 @@ def final_model(simulation: Simulation) -> tuple[bytes, str]:
 class _Runner:
     def __init__(self, store: RunStore, run: Run, on_notice: Callable[[str], None]) -> None:
         self.database, self.run = store.database, run
-        self.folder, self.model_path = store.run_folder(run.id), store.model_path(run.id)
+        self.folder = store.run_folder(run.id)
         plugins.use(run.about["plugins"])  # this worker may have been started without them
-        plan = preflight(Experiment.parse(run.experiment))
+        data = stored_data.load(run)
+        plan = preflight(Experiment.parse(run.experiment), data)
         notices: list[str] = []
         self.simulation = Simulation(plan, self._newest_state(plan, notices))
         identity = self._identity(plan, notices)
@@ -95,6 +100,7 @@ class _Runner:
             runs.report(
                 connection, run, final=rows.final_values(latest), notices=all_notices, **identity, **self._progress()
             )
+            self.folder.mkdir(parents=True, exist_ok=True)  # keeps the id taken, should the database be lost
             for round, path in list(checkpoints.newest_first(self.folder)):
                 if round > self.simulation.round:
                     path.unlink()
@@ -132,19 +138,21 @@ class _Runner:
 
     def play(self, should_stop: Callable[[], bool], on_progress: Callable[[int], None]) -> None:
         simulation = self.simulation
-        stop_requested = False
         started = time.monotonic()
         seconds_before = self.seconds
         next_report, next_checkpoint = started + REPORT_SECONDS, started + CHECKPOINT_SECONDS
-        while not (simulation.is_over or stop_requested or should_stop()):
+        while not (simulation.is_over or should_stop()):
             record = simulation.step()
             now = time.monotonic()
             self.seconds = seconds_before + now - started
+            stop_requested = False
             if record or now >= next_report:
                 stop_requested = self._report(record)
                 next_report = now + REPORT_SECONDS
                 on_progress(simulation.round)
             del record  # it holds the round's whole matrix
+            if stop_requested and not simulation.is_over and self._stop_unless_wanted_again():
+                return
             if now >= next_checkpoint and not simulation.is_over:
                 self._checkpoint()
                 cost = time.monotonic() - now
@@ -169,21 +177,27 @@ class _Runner:
                 rounds.add(connection, self.run.id, self.simulation.round, *values)
         return stop_requested
 
-    def _publish(self, content: bytes, path: Path) -> None:
-        """Put a file in place while holding the write lock, so that a process taken for dead never can."""
-        partial = checkpoints.write_aside(self.folder, str(self.run.owner), content)
+    def _stop_unless_wanted_again(self) -> bool:
+        """The request can be withdrawn while the checkpoint is written."""
+        self._checkpoint()
         with self.database.write() as connection:
-            runs.report(connection, self.run, **self._progress())
-            partial.replace(path)
-            checkpoints.prune(self.folder)
+            if stop_requested := runs.report(connection, self.run):
+                runs.release(connection, self.run, "stopped", **self._progress())
+        return stop_requested
 
     def _checkpoint(self) -> None:
-        state = checkpoints.encode(self.simulation.state)
-        self._publish(state, checkpoints.path_for(self.folder, self.simulation.round))
+        partial = checkpoints.write_aside(self.folder, str(self.run.owner), checkpoints.encode(self.simulation.state))
+        # Files get their names under the write lock, so that a process taken for dead can name none.
+        with self.database.write() as connection:
+            runs.report(connection, self.run, **self._progress())
+            partial.replace(checkpoints.path_for(self.folder, self.simulation.round))
+            checkpoints.prune(self.folder)
 
     def _finish(self) -> None:
         model, checksum = final_model(self.simulation)
-        self._publish(model, self.model_path)
+        partial = checkpoints.write_aside(self.folder, str(self.run.owner), model)
+        with self.database.write() as connection:
+            model_files.put_in_place(connection, self.run, partial)
         self._end("finished", model_sha256=checksum)
 
     def _end(self, status: str, **values: Any) -> None:

@@ -1,35 +1,57 @@
 """Stopping, resuming and deleting a stored sweep. This imports no torch."""
 
-from fldash.results.stored_sweep import StoredSweep, run_ids_of
-from fldash.runs import RunStore
-from storage import runs, sweeps
+from sqlalchemy import Connection
+
+from fldash.results.stored_sweep import StoredSweep
+from fldash.runs import RunStore, deletion, dependencies
+from fldash.runs.deletion import Deletion
+from storage import links, runs, sweeps
 
 MOST_ATTEMPTS = 3
 
 
-def stop(store: RunStore, sweep: StoredSweep) -> None:
+def stop(store: RunStore, sweep: StoredSweep) -> list[str]:
+    """Returns why some of its runs go on all the same."""
     with store.database.write() as connection:
-        for run_id in sweep.runs:
-            runs.request_stop(connection, run_id)
+        sweeps.change(connection, sweep.id, stopped=True)
+        wanting = dependencies.stop_unwanted(connection, _run_ids(connection, sweep.id))
+    return [f"Some of its runs go on for {dependencies.named(wanting)}."] if wanting else []
 
 
 def resume(store: RunStore, sweep: StoredSweep, *, only_lost: bool = False) -> bool:
-    """With `only_lost`, just the runs whose process died, unless they keep killing it. True if there were any."""
-    lost = [run.id for run in sweep.runs.values() if run.status == "interrupted" and run.attempt < MOST_ATTEMPTS]
-    if lost or not only_lost:
+    """With `only_lost`, just the wanted runs whose process died, unless they keep killing it. True if any died."""
+    lost = {run.id for run in sweep.runs.values() if run.status == "interrupted" and run.attempt < MOST_ATTEMPTS}
+    if not only_lost:
         with store.database.write() as connection:
-            for run_id in lost if only_lost else sweep.runs:
+            sweeps.change(connection, sweep.id, stopped=False)
+            dependencies.start(connection, _run_ids(connection, sweep.id))
+    elif lost:
+        with store.database.write() as connection:
+            lost &= dependencies.Dependencies(connection).wanted()
+            for run_id in lost:
                 runs.requeue(connection, run_id)
     return bool(lost)
 
 
-def delete(store: RunStore, sweep: StoredSweep) -> None:
-    """Its runs go too, but for those made or used by something else."""
-    with store.database.write() as connection:
-        sweeps.remove(connection, sweep.id)
-        used = run_ids_of(sweeps.cells(connection))
-        doomed = {run.id for run in sweep.runs.values() if run.in_sweep} - used
-        doomed -= {
-            control_id for run in runs.every(connection) if run.id not in doomed for control_id in run.controls.values()
-        }
-    store.remove(doomed)
+def _run_ids(connection: Connection, sweep_id: int) -> set[int]:
+    """Read afresh, since the sweep may have gained cells."""
+    found = links.of_sweeps(connection).get(sweep_id)
+    if found is None:
+        raise deletion.no_such_sweep(sweep_id)
+    return found.run_ids
+
+
+def deletion_of(store: RunStore, sweep: StoredSweep) -> Deletion:
+    """What `delete` would do."""
+    with store.database.read() as connection:
+        return deletion.of_sweep(connection, sweep.id)
+
+
+def delete(store: RunStore, sweep: StoredSweep) -> Deletion:
+    """Its runs go too, but for those made or needed by something else."""
+    return delete_by_id(store, sweep.id)
+
+
+def delete_by_id(store: RunStore, sweep_id: int) -> Deletion:
+    """Works on a sweep too damaged to load."""
+    return store.carry_out(lambda connection: deletion.of_sweep(connection, sweep_id))

@@ -11,9 +11,8 @@ from fldash.results import stored_sweep
 from fldash.runs import Run, RunStore, open_store
 from fldash.runs.workers import pool
 from fldash.studies import sweep_control
-from fldash.ui.shell import errors_shown, keep_runs_going, plain
 from fldash.ui.navigation import open_page
-from fldash.ui.shell import errors_shown, plain
+from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
@@ -27,8 +26,18 @@ def _writable() -> RunStore:
     return open_store()
 
 
+def _toast(notes: list[str]) -> None:
+    for note in notes:
+        st.toast(literal(note), icon=":material/info:", duration="long")
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        st.warning(literal(warning), icon=":material/warning:")
+
+
 def stop(run_id: int) -> None:
-    _writable().stop(run_id)
+    _toast(_writable().stop(run_id))
 
 
 def open_run(run_id: int) -> None:
@@ -92,13 +101,17 @@ def rename_dialog(run: Run) -> None:
 @st.dialog("Delete this run?")
 def delete_dialog(run: Run) -> None:
     plain(run.name, "name")
-    st.write("Its rounds, its model and the controls that no other run uses are removed for good.")
-    with st.container(horizontal=True), errors_shown():
-        if st.button("Delete for good", type="primary"):
-            _writable().delete(run.id)
-            st.rerun()
-        if st.button("Keep it"):
-            st.rerun()
+    with errors_shown():
+        deletion = open_store().deletion_of(run.id)
+        if not deletion.handed_over:
+            st.write("Its rounds, its model and the controls that nothing else needs are removed for good.")
+        warn(deletion.warnings())
+        with st.container(horizontal=True):
+            if st.button("Take it off my list" if deletion.handed_over else "Delete for good", type="primary"):
+                _writable().delete(run.id)
+                st.rerun()
+            if st.button("Keep it"):
+                st.rerun()
 
 
 def start_sweep(prepared: "Prepared", scheduler: str | None) -> int:
@@ -118,7 +131,7 @@ def refill_sweep(sweep: stored_sweep.StoredSweep) -> None:
 
 
 def stop_sweep(sweep: stored_sweep.StoredSweep) -> None:
-    sweep_control.stop(_writable(), sweep)
+    _toast(sweep_control.stop(_writable(), sweep))
 
 
 def resume_sweep(sweep: stored_sweep.StoredSweep) -> None:
@@ -128,8 +141,9 @@ def resume_sweep(sweep: stored_sweep.StoredSweep) -> None:
 @st.dialog("Delete this contest?")
 def delete_sweep_dialog(sweep: stored_sweep.StoredSweep) -> None:
     plain(sweep.name, "name")
-    st.write("Its runs are removed for good, but for those that something else uses.")
+    st.write("Its runs are removed for good, but for those that something else needs.")
     with errors_shown():
+        warn(sweep_control.deletion_of(open_store(), sweep).warnings())
         if st.button("Delete for good", type="primary"):
             sweep_control.delete(_writable(), sweep)
             st.query_params.clear()
@@ -161,8 +175,9 @@ def recommend(name: str) -> int:
 @st.dialog("Remove this data set?")
 def remove_data_dialog(name: str) -> None:
     plain(name, "name")
-    st.write("Its runs can still be viewed, but not resumed or cloned. Your own file is not touched.")
+    st.write("The file that you imported it from is not touched.")
     with errors_shown():
+        warn(open_store().data_warnings(name))
         if st.button("Remove for good", type="primary"):
             require_writable()
             imported_files.path_of(name).unlink()

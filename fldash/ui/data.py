@@ -55,7 +55,7 @@ def _imported(name: str, path: Path) -> None:
     with heading:
         plain(name, "name")
     try:
-        about = imported_files.about(path)
+        about = imported_files.check(path)
     except InputError as error:
         st.error(literal(error), icon=":material/error:")
     else:

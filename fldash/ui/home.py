@@ -34,6 +34,7 @@ def show() -> None:
         with column.container(border=True, height="stretch"):
             _preset_card(name, first=index == 0)
 
+    actions.warn(store.damaged())
     active = any(run.is_active for run in store.every())
     st.session_state.has_dialog = False
     st.fragment(_runs, run_every=2 if active else None)(active)

@@ -8,6 +8,7 @@ from fldash.core import limits
 from fldash.data import imported_files
 from fldash.data.importing import reading, summary
 from fldash.data.importing.preparing import Choices, prepare
+from fldash.runs import open_store
 from fldash.ui import actions
 from fldash.ui.shell import literal, plain, table
 
@@ -72,10 +73,14 @@ def show() -> None:
     imported = remembered("result", (source, choices), lambda: prepare(read, choices))
     plain(summary.sentence(imported.about), "neutral")
     show_summary(imported.about)
+    dependents = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.text_input("Name", imported_files.name_for(file.name), width=320).strip()
         replace = name in imported_files.paths() and st.checkbox("Replace the data set of this name")
         saved = st.button("Save the data set", type="primary", icon=":material/save:")
+    if imported_files.differs(name, imported):
+        with dependents:
+            actions.warn(open_store().data_warnings(name))
     if saved:
         actions.save_data(name, imported, replace=replace)
         st.session_state.imports += 1

@@ -105,14 +105,13 @@ def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
 
 def _buttons(run: Run, controls: dict[str, Run]) -> None:
     label = "Stopping" if run.stop_requested else "Stop"
-    if run.is_active and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
+    if _is_changing(run, controls) and st.button(label, icon=":material/pause:", disabled=run.stop_requested):
         actions.stop(run.id)
         st.rerun()
     resumable = [run] if run.can_resume else [control for control in controls.values() if control.can_resume]
     label = "Resume" if run.can_resume else "Resume controls"
     if resumable and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
-        for unfinished in resumable:
-            actions.resume(unfinished.id)
+        actions.resume(run.id)
         st.rerun()
     if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
         actions.clone(run)

@@ -11,7 +11,7 @@ from fldash.results import stored_attacks
 from fldash.results.detection import confusion_table
 from fldash.results.stored_run import StoredRun, load_run
 from fldash.runs import open_store
-from fldash.ui.shell import in_columns
+from fldash.ui.shell import in_columns, literal
 
 FORMATS = {"csv": "CSV", "parquet": "Parquet", "toml": "TOML", "safetensors": "safetensors"}
 
@@ -53,6 +53,8 @@ def share_menu(stored: StoredRun) -> None:
             st.page_link("pages/compare.py", label="Compare", query_params={"runs": compared})
             if presentable.is_ready(stored.store, run):
                 st.page_link("pages/demo.py", label="Present as a demo", query_params={"run": str(run.id)})
+        if problem := stored.store.model_problem(run):
+            st.error(literal(problem), icon=":material/error:")
         for column, name in in_columns(list(exports.files(stored)), 2):
             content, _, extension = name.partition(".")
             column.download_button(

@@ -243,6 +243,9 @@ class RunLife(RuleBasedStateMachine):
         if self.status in ("stopped", "interrupted", "failed"):
             self.status = self.store.resume(self.id).status
             assert self.status == "queued"
+        elif self.stopping:
+            self.stopping = self.store.resume(self.id).stop_requested
+            assert not self.stopping
         else:
             with pytest.raises(fldash.InputError, match=self.status):
                 self.store.resume(self.id)

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from fldash.core import plugins
 from fldash.core.errors import InputError
 from fldash.engine.experiment import Experiment
-from fldash.runs import checkpoints, identity, liveness, rows
+from fldash.runs import checkpoints, identity, liveness, model_files, rows, stored_data
 from fldash.runs.store import RunStore, open_store
 from fldash.runs.workers import pool
 from storage import NotOwner, Run, rounds, runs
@@ -80,8 +80,8 @@ class _Dispatcher:
         from fldash.runs.workers import remote
 
         sources = [(Path(plugin.origin).name, plugin.source) for plugin in plugins.use(run.about["plugins"])]
+        data = stored_data.load(run)
         experiment = Experiment.parse(run.experiment)
-        data = experiment.data.load()
         key = f"run-{run.id}-{uuid4().hex}"
         if (name := f"{data.digest}-{data.standardize}") not in self.data:
             with warnings.catch_warnings(action="ignore"):  # held by the scheduler, it outlives any worker
@@ -113,7 +113,7 @@ class _Dispatcher:
             with suppress(NotOwner), self.store.database.write() as connection:
                 runs.report(connection, job.run)
                 partial = checkpoints.write_aside(self.store.run_folder(job.run.id), self.owner, model)
-                partial.replace(self.store.model_path(job.run.id))
+                model_files.put_in_place(connection, job.run, partial)
         self._release(job.run, **result)
 
     def _pass_stops_on(self) -> None:

@@ -24,7 +24,7 @@ from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.runs import rows, runner
 from fldash.runs.identity import versions
-from storage.database import plain
+from storage.json_values import plain
 
 _one_at_a_time = threading.Lock()  # plug-ins and torch's seed belong to the whole process
 

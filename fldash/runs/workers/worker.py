@@ -40,7 +40,7 @@ def _drain(store: RunStore, ending: threading.Event) -> None:
     load_libraries()
     idle_since = time.monotonic()
     with liveness.as_owner(store.folder) as owner:
-        while not ending.is_set() and store.database.path.exists():
+        while not ending.is_set() and not store.database.is_lost:
             if _has_work(store):
                 if run := store.claim(owner):
                     compute(store, run, ending.is_set)
@@ -64,7 +64,7 @@ def main() -> None:
         _drain(store, ending)
         slot.release()
         # Whoever queued a run just now saw this slot taken, and started nobody.
-        if ending.is_set() or not store.database.path.exists() or not _has_work(store):
+        if ending.is_set() or store.database.is_lost or not _has_work(store):
             return
 
 

@@ -1,0 +1,33 @@
+"""The data of a stored run. A run never meets other data than it was queued with."""
+
+import numpy as np
+from sqlalchemy import Connection
+
+from fldash.core.errors import InputError
+from fldash.data import Dataset, DataSource, imported_files
+from storage import Run, runs
+
+
+def load(run: Run) -> Dataset:
+    """Raises `InputError` if the data is gone, damaged or no longer the same."""
+    name = run.experiment["data"]["name"]
+    way_out = "Bring the original data back, or clone the run to start again on other data."
+    if name not in DataSource.registered() and name not in imported_files.paths():
+        raise InputError(f"The data set '{name}' of run {run.id} is gone. {way_out}")
+    data = DataSource.parse(run.experiment["data"]).load()
+    if not data.digest.startswith(run.versions.get("data", "")):
+        raise InputError(f"The data set '{name}' has changed since run {run.id} was launched on it. {way_out}")
+    return data
+
+
+def check_against_earlier_runs(connection: Connection, name: str, data: Dataset) -> None:
+    """An imported file of format 1 has no checksum, but the runs of that time know what it held."""
+    path = imported_files.paths().get(name)
+    if not path or imported_files.has_checksum(path):
+        return
+    earlier = runs.last_of_format_1_on_data(connection, name)
+    if not earlier or data.digest.startswith(earlier.versions["data"]):
+        return
+    if earlier.about["test_samples_by_class"] == np.bincount(data.test_y).tolist():  # or else it was replaced
+        cause = f"The data set '{name}' seems damaged: {path} has the rows of run {earlier.id}, but other values."
+        raise InputError(f"{cause} Import the data again.")

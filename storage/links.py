@@ -1,0 +1,56 @@
+"""Which runs and sweeps point to which runs. A damaged row points nowhere, and troubles no other."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from storage import json_values
+from storage.schema import runs, sweep_cells, sweeps
+
+
+class RunLinks(NamedTuple):
+    name: str
+    status: str
+    user_wants: bool
+    is_users_own: bool
+    """Made neither as a control nor by a sweep."""
+    in_sweep: bool
+    controls: dict[str, int]
+
+
+class SweepLinks(NamedTuple):
+    name: str
+    stopped: bool
+    cells: list[set[int]]
+    """Each cell's run and controls."""
+
+    @property
+    def run_ids(self) -> set[int]:
+        return set().union(*self.cells)
+
+
+def _controls(text: bytes) -> dict[str, int]:
+    try:
+        controls = json_values.decode(text, dict)
+    except json_values.BadJson:
+        return {}
+    return {kind: run_id for kind, run_id in controls.items() if isinstance(run_id, int)}
+
+
+def of_runs(connection: Connection) -> dict[int, RunLinks]:
+    columns = runs.c["id", "name", "status", "user_wants", "is_control", "in_sweep"]
+    query = select(*columns, json_values.undecoded(runs.c.controls)).order_by(runs.c.id)
+    return {
+        run_id: RunLinks(name, status, user_wants, not (is_control or in_sweep), in_sweep, _controls(controls))
+        for run_id, name, status, user_wants, is_control, in_sweep, controls in connection.execute(query)
+    }
+
+
+def of_sweeps(connection: Connection) -> dict[int, SweepLinks]:
+    cells = defaultdict(list)
+    query = select(sweep_cells.c.sweep_id, sweep_cells.c.run_id, json_values.undecoded(sweep_cells.c.controls))
+    for sweep_id, run_id, controls in connection.execute(query):
+        cells[sweep_id].append({run_id, *_controls(controls).values()} - {None})
+    found = connection.execute(select(sweeps.c.id, sweeps.c.name, sweeps.c.stopped).order_by(sweeps.c.id))
+    return {sweep_id: SweepLinks(name, stopped, cells[sweep_id]) for sweep_id, name, stopped in found}
