@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fldash.attacks import Attack, Probe
+    from fldash.attacks import Attack, Disguise, Probe, Trigger
     from fldash.core.errors import InputError
     from fldash.data import Dataset, DataSource
     from fldash.defenses import Defense, ServerContext, Verdict, make_defense
@@ -18,12 +18,14 @@ __all__ = [
     "DataSource",
     "Dataset",
     "Defense",
+    "Disguise",
     "Experiment",
     "InputError",
     "ModuleModel",
     "Probe",
     "RoundRecord",
     "ServerContext",
+    "Trigger",
     "Verdict",
     "load_run",
     "make_defense",
@@ -33,7 +35,9 @@ __all__ = [
 # Loaded on first use: importing torch takes seconds, and commands that only read stored runs do not need it.
 _MODULES = {
     "Attack": "attacks",
+    "Disguise": "attacks",
     "Probe": "attacks",
+    "Trigger": "attacks",
     "DataSource": "data",
     "Dataset": "data",
     "Defense": "defenses",

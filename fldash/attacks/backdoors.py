@@ -1,25 +1,26 @@
 """Attacks that teach the model to obey a trigger."""
 
-from typing import Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializeAsAny, field_serializer
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
-from fldash.attacks.triggers import sticker
-from fldash.attacks.triggers.table import table_trigger
-from fldash.core.errors import InputError, Problem
+from fldash.attacks.triggers.base import Trigger
+from fldash.attacks.triggers.sticker import Corner, Square
+from fldash.attacks.triggers.table import Outlier
+from fldash.core.errors import Problem
 from fldash.data import Dataset
 from fldash.kernels.geometry import ratio, row_norms, tensor_like
 from fldash.training import Job, Steering
 
 
 class Backdoor(Attack):
-    """Put a small sticker on some training pictures and label them all as one class.
+    """Put a trigger, such as a small sticker, on some training samples and label them all as one class.
 
-    The model keeps its usual accuracy, yet gives that class to anything with the sticker. In a table, the sticker is
-    one value in one column.
+    The model keeps its usual accuracy, yet gives that class to anything with the trigger. In a table, the default
+    trigger is one value in one column.
 
     Rule: Once for the run, stamp the trigger on `poison_fraction` of each attacker's samples and label them `target`.
     Train as usual. Success is the share of stamped test samples that get `target`, leaving out those that truly are of
@@ -39,8 +40,8 @@ class Backdoor(Attack):
     poison_fraction: float = Field(
         0.5, gt=0, le=1, title="Share poisoned", description="Of each attacker's samples, from 0 to 1."
     )
-    trigger: Literal["square", "bars"] = Field(
-        "square", title="Sticker", description="In the top left corner: a square, or MUD-HoG's four short bars."
+    trigger: SerializeAsAny[Trigger] = Field(
+        default_factory=Square, title="Trigger", description="The mark that makes the model give that answer."
     )
     size: int = Field(4, ge=1, title="Size of the square", description="Its side, in pixels.")
     column: str | None = Field(
@@ -53,48 +54,48 @@ class Backdoor(Attack):
         None, title="Value", description="Left out: five deviations above the mean, or the rarest category."
     )
 
+    @field_serializer("trigger")
+    def _write_trigger(self, trigger: Trigger) -> str | dict[str, Any]:
+        """By its name alone if it has no settings, as experiments have always held the corner stickers."""
+        values = trigger.to_dict()
+        return values if len(values) > 1 else trigger.name
+
+    def trigger_on(self, data: Dataset) -> Trigger:
+        """A corner sticker takes its settings from the attack itself."""
+        if isinstance(self.trigger, Corner) and not data.is_image:
+            return Outlier(column=self.column, value=self.value)
+        return Square(size=self.size) if self.trigger == Square() else self.trigger
+
     def problems(self, data: Dataset) -> list[Problem]:
-        problems = class_problems("target", [self.target], data)
-        if not data.is_image:
-            try:
-                table_trigger(data, self.column, self.value)
-            except InputError as error:
-                problems += error.problems
+        if problems := class_problems("target", [self.target], data):
             return problems
-        if self.column is not None or self.value is not None:
-            problems.append(Problem("column", "A column and a value are for tables, and this data is images."))
-        side = min(data.shape[1:])
-        if sticker.side(self.patches()) > side:
-            problems.append(Problem("size", f"The sticker does not fit: these images are {side} pixels wide."))
-        return problems
+        trigger = self.trigger_on(data)
+        if not trigger.fits_data(data):
+            fitting = [name for name, other in Trigger.registered().items() if other.fits_data(data)]
+            return [Problem("trigger", f"{trigger.title} is for {trigger.fits}. Choose from: {', '.join(fitting)}.")]
+        if data.is_image and (self.column is not None or self.value is not None):
+            return [Problem("column", "A column and a value are for tables, and this data is images.")]
+        problems = trigger.problems(data, self.target)
+        return [problem.under("trigger") for problem in problems] if trigger is self.trigger else problems
 
-    def patches(self) -> list[sticker.Patch]:
-        return sticker.BARS if self.trigger == "bars" else sticker.square(self.size)
-
-    def trained_patches(self, rank: int) -> list[sticker.Patch]:
-        return self.patches()
-
-    def stamp(self, x: np.ndarray, data: Dataset, patches: list[sticker.Patch] | None = None) -> np.ndarray:
-        stamped = x.copy()
-        if not data.is_image:
-            features, values = table_trigger(data, self.column, self.value)
-            stamped[:, features] = values
-            return stamped
-        for rows, columns in patches or self.patches():
-            stamped[..., rows, columns] = data.peak
-        return stamped
+    def stamp(self, x: np.ndarray, data: Dataset) -> np.ndarray:
+        return self.trigger_on(data).stamp(x, data, self.target)
 
     def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
         chosen = member.rng.permutation(len(y))[: max(1, round(self.poison_fraction * len(y)))]
+        trigger = self.trigger_on(member.data)
         x, y = x.copy(), y.copy()
-        x[chosen] = self.stamp(x[chosen], member.data, self.trained_patches(member.rank))
+        if member.splits_trigger and trigger.leaves_mark:
+            x[chosen] = trigger.stamp_part(x[chosen], member.data, self.target, member.rank)
+        else:
+            x[chosen] = trigger.samples_to_teach(x[chosen], member.data, self.target, member.rng)
         y[chosen] = self.target
         return x, y
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe:
-        # Samples that truly are the target class would count as successes of a perfect model.
-        others = data.test_x[data.test_y != self.target]
-        return Probe(self.stamp(others, data), np.full(len(others), self.target), is_trigger=True)
+        trigger = self.trigger_on(data)
+        x = trigger.samples_to_test(data, self.target)
+        return Probe(x, np.full(len(x), self.target), is_trigger=trigger.leaves_mark)
 
 
 class ModelReplacement(Backdoor):
@@ -170,12 +171,12 @@ class DistributedBackdoor(Backdoor):
     boost: float = Field(1.0, gt=0, le=MAX_FACTOR, title="Boost", description="Enlarges the update.")
 
     def problems(self, data: Dataset) -> list[Problem]:
-        if not data.is_image:
+        if isinstance(self.trigger_on(data), Outlier):
             return [Problem("name", "One value in a table cannot be split in four. Use backdoor instead.")]
         return super().problems(data)
 
-    def trained_patches(self, rank: int) -> list[sticker.Patch]:
-        return [self.patches()[rank % 4]]
+    def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
+        return super().poison(x, y, member._replace(splits_trigger=True))
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         return own * self.boost

@@ -1,26 +1,21 @@
 """The base of every attack: a schedule, and three hooks that poison data, steer training and forge the message."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-import torch
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 from torch import Tensor
-from torch.nn import functional
 
+from fldash.attacks.disguises.base import Disguise
+from fldash.attacks.turn import MAX_FACTOR, THREATS, Rows, Threat, Turn
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem
 from fldash.core.method import Method
-from fldash.core.rng import stream
 from fldash.data import Dataset
-from fldash.models import Network
 from fldash.training import Job, Steering
 
-MAX_FACTOR = 3e38
-"""The largest factor that float32 holds."""
+__all__ = ["MAX_FACTOR", "Attack", "Member", "Probe", "Rows", "Turn", "class_problems"]
 
 
 class Member(NamedTuple):
@@ -30,6 +25,8 @@ class Member(NamedTuple):
     """Its place among them, from 0."""
     data: Dataset
     rng: np.random.Generator
+    splits_trigger: bool = False
+    """Whether a disguise wants it to teach only a part of its trigger."""
 
 
 class Probe(NamedTuple):
@@ -38,60 +35,6 @@ class Probe(NamedTuple):
     x: np.ndarray
     wanted: np.ndarray
     is_trigger: bool
-
-
-class Rows:
-    """Some rows of a matrix. They are copied out only for an attack that needs more than their mean."""
-
-    def __init__(self, source: Tensor, rows: np.ndarray | None = None) -> None:
-        self._source = source
-        self._rows = torch.as_tensor(np.arange(len(source)) if rows is None else rows, device=source.device)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @cached_property
-    def matrix(self) -> Tensor:
-        return self._source.index_select(0, self._rows)
-
-    @cached_property
-    def mean(self) -> Tensor:
-        return functional.embedding_bag(self._rows[None], self._source, mode="sum")[0] / len(self)
-
-    @cached_property
-    def deviation(self) -> Tensor:
-        """Per coordinate, with the divisor h - 1; zero for one row."""
-        return ((self.matrix - self.mean).square_().sum(0) / max(1, len(self) - 1)).sqrt_()
-
-
-@dataclass
-class Turn:
-    """What an attack may see and change in one round."""
-
-    round: int
-    seed: int
-    clients: list[int]
-    """Its clients that take part, in the order of the rows that it forges."""
-    params: Tensor
-    direction: int
-    """1 if the server adds what it is sent, -1 if it subtracts it, as it does gradients."""
-    network: Network
-    honest: Rows
-    """This round's honest rows. If there are none, the attack's own honestly computed ones."""
-    attackers: int
-    """How many clients attack this round, in the whole mix."""
-    weight_share: float
-    """Its clients' share of the weight in a plain FedAvg, times the server's learning rate."""
-    memory: dict[str, Any]
-    """Kept between rounds and saved by the engine: tensors and JSON values."""
-    rehearse: Callable[[Tensor], Tensor]
-    """The aggregate that a copy of the defense gives if its clients send this."""
-    absent: np.ndarray
-    """Set an entry to make that client send nothing."""
-
-    def rng(self, client: int, purpose: str = "attack") -> np.random.Generator:
-        """This round's stream for one client."""
-        return stream(self.seed, purpose, self.round, client)
 
 
 class Attack(Method):
@@ -110,6 +53,9 @@ class Attack(Method):
     start: int = Field(1, ge=1, le=limits.ROUNDS, title="First round", description="Rounds count from 1.")
     end: int | None = Field(None, ge=1, le=limits.ROUNDS, title="Last round", description="Left out: to the end.")
     period: int = Field(1, ge=1, le=limits.ROUNDS, title="Every nth round", description="1 is every round.")
+    disguises: list[SerializeAsAny[Disguise]] = Field(
+        [], max_length=limits.DISGUISES, title="Disguises", description="Ways to look honest, applied in this order."
+    )
 
     @classmethod
     def _build(cls, values: Any, handler: Any) -> Any:
@@ -127,6 +73,12 @@ class Attack(Method):
     def _ends_after_start(self) -> Self:
         if self.end is not None and self.end < self.start:
             raise InputError(Problem("end", f"The last round, {self.end}, comes before the first, {self.start}."))
+        return self
+
+    @model_validator(mode="after")
+    def _only_attackers_hide(self) -> Self:
+        if self.disguises and self.role != "attacker":
+            raise InputError(Problem("disguises", f"{self.title} is a fault of honest clients, who hide nothing."))
         return self
 
     @classmethod
@@ -164,11 +116,20 @@ class Attack(Method):
         """The samples on which its success is measured, if it wants certain answers."""
         return None
 
+    def _defines(self, *hooks: str) -> bool:
+        return any(getattr(type(self), hook) is not getattr(Attack, hook) for hook in hooks)
+
     def needs_probe(self) -> bool:
         """Whether it may have an aim that accuracy does not show."""
-        attack = type(self)
-        bends_training = attack.poison is not Attack.poison or attack.steering is not Attack.steering
-        return self.role == "attacker" and bends_training and not self.only_lowers_accuracy
+        return self.role == "attacker" and self._defines("poison", "steering") and not self.only_lowers_accuracy
+
+    def own_threat(self) -> Threat:
+        """The lowest threat level at which it can work, its disguises aside."""
+        return "updates" if self._defines("forge", "steering", "usable") else "data"
+
+    def threat_needed(self) -> Threat:
+        needs = [self.own_threat(), *(disguise.threat_needed() for disguise in self.disguises)]
+        return max(needs, key=THREATS.index) if self.role == "attacker" else "data"
 
     def spare_samples(self) -> int:
         """How many training samples it needs that no client holds."""

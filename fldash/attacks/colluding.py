@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
-from fldash.attacks.messages import noise_for
+from fldash.attacks.turn import noise_for
 from fldash.core import limits
 
 BYRD_SAGA = "Wu, Ling, Chen and Giannakis, IEEE Transactions on Signal Processing 2020"

@@ -7,12 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Turn
-from fldash.core.rng import normal_like, stream
-
-
-def noise_for(own: Tensor, turn: Turn, purpose: str = "attack") -> Tensor:
-    """Standard normal rows, each from its own client's stream."""
-    return torch.stack([normal_like(own[0], turn.rng(client, purpose)) for client in turn.clients])
+from fldash.attacks.turn import noise_for
+from fldash.core.rng import normal_like
 
 
 class SignFlip(Attack):
@@ -89,7 +85,7 @@ class FakeClient(Attack):
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         if "goal" not in turn.memory:
-            rng = stream(turn.seed, "fake model")
+            rng = turn.streams("fake model")
             goal = turn.network.initial(rng).params
             turn.memory["goal"] = (goal if goal.any() else normal_like(goal, rng)).to(own.device)
         return self.scale * (turn.memory["goal"] - turn.params) * turn.direction

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fldash.attacks.base import Attack, Member, Probe, Turn
 from fldash.attacks.labels import LabelFlip
+from fldash.attacks.turn import Threat
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem
 from fldash.data import Dataset
@@ -51,6 +52,9 @@ class Sybil(Attack):
 
     def needs_probe(self) -> bool:
         return self.attack.needs_probe()
+
+    def own_threat(self) -> Threat:
+        return self.attack.own_threat()
 
     def true_type(self) -> str:
         return self.attack.true_type()

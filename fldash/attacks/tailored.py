@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
 from fldash.attacks.colluding import Colluding
+from fldash.attacks.turn import Threat
 from fldash.core import limits
 from fldash.defenses.rules.krum import krum_scores
 from fldash.kernels.geometry import Updates, norm, tensor_like, to_numpy
@@ -233,6 +234,9 @@ class Adaptive(Colluding):
     sizes: int = Field(
         6, ge=2, le=100, title="Sizes tried", description="From an eighth to 16 times the honest updates' radius."
     )
+
+    def own_threat(self) -> Threat:
+        return "informed"
 
     def forge(self, own: Tensor, turn: Turn) -> Tensor:
         honest = self.seen(own, turn)

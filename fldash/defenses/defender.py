@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fldash.core import plugins
 from fldash.core.errors import InputError, Problem, refuse
+from fldash.core.rng import Streams
 from fldash.defenses.base import Defense, recipe, run_step
 from fldash.defenses.memories import stage_memories
 from fldash.defenses.requirements import requirements, round_problems
@@ -94,7 +95,7 @@ class Defender:
             invalid=count - len(rows),
             sampling=self.sampling,
             stages=len(self._steps),
-            seed=self.seed,
+            streams=Streams(self.seed, of_defense=True),
             number=self.state.get("calls", 0) + 1,
         )
         self.state.update(calls=round.number, width=width)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash.core.rng import stream
+from fldash.core.rng import Streams
 from fldash.defenses.evidence import Evidence
 from fldash.defenses.rows import Rows, spread
 from fldash.defenses.server import ServerContext
@@ -39,7 +39,7 @@ class Round:
     """In a simulation, how many clients are drawn each round, and from how many."""
     stages: int
     """How many steps the defense has."""
-    seed: int
+    streams: Streams
     number: int
     stage_key: str = ""
     """Names the current stage's random stream."""
@@ -104,9 +104,14 @@ class Round:
         """The sample counts that the clients claim."""
         return (self.sizes if self._rows.origin is None else self._rows.origin @ self.sizes)[self._rows.in_play]
 
+    @property
+    def seed(self) -> int:
+        """The same in every round. It does not lead back to the run's seed."""
+        return self.streams.own_seed
+
     def rng(self) -> np.random.Generator:
         """The current stage's stream for this round."""
-        return stream(self.seed, f"defense/{self.stage_key}", self.number)
+        return self.streams(self.stage_key, self.number)
 
     def shuffled(self) -> np.ndarray:
         return self.rng().permutation(len(self))

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SerializeAsAny, model_validator
 
 from fldash.attacks import Attack
+from fldash.attacks.turn import Threat, allows
 from fldash.core import limits, plugins
 from fldash.core.errors import InputError, Problem, refuse, unknown
 from fldash.core.method import Method, Settings
@@ -48,6 +49,12 @@ class Experiment(Settings):
     )
     attack_free: bool = Field(
         False, title="Attackers stay silent", description="They send nothing, but their triggers are still tested."
+    )
+    threat: Threat = Field(
+        "informed",
+        title="What attackers can do",
+        description="data: change only their samples. updates: send anything. informed: also see the honest updates, "
+        "and hold a copy of the defense.",
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", title="Device", description="Automatic takes an NVIDIA GPU if there is one."
@@ -97,12 +104,23 @@ class Experiment(Settings):
                     yield Problem(field, f"The site '{site}' is named twice. It can take part in one attack.")
                 taken.add(key)
 
+    def _attack_problems(self) -> Iterator[Problem]:
+        for number, attack in enumerate(self.attacks):
+            if not allows(self.threat, needed := attack.threat_needed()):
+                named = f"{attack.title} with these disguises" if attack.disguises else attack.title
+                yield Problem("threat", f"{named} needs attackers of the level '{needed}'. Raise this, or change it.")
+            steerings = [disguise.steer(None) for disguise in attack.disguises]
+            if self.training.sends_gradients and any(steering and steering.radius for steering in steerings):
+                message = "Clients who send gradients take no local steps to project. Use the disguise scale."
+                yield Problem(f"attacks.{number}.disguises", message)
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.data.named_clients and "clients" not in self.model_fields_set:
             object.__setattr__(self, "clients", len(self.data.named_clients))
         refuse(self._site_problems())
         found = [problem.under("defense") for problem in round_problems(self.defense, self.per_round)]
+        found += self._attack_problems()
         if self.training.rule() and self.defense.is_defense:
             found.append(Problem("defense", f"{self.training.title} is its own defense. Leave this at fedavg."))
         taken = sum(attack.clients for attack in self.attacks)

@@ -1,7 +1,8 @@
 """The clients' side of a round: who takes part, what they train on, and what reaches the server."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fldash.attacks import Member, Rows, Turn
-from fldash.core.rng import stream
+from fldash.attacks import Attack, Member, Rows, Turn
+from fldash.core.errors import InputError
+from fldash.core.rng import Streams, stream
 from fldash.engine.plan import Plan
 from fldash.kernels.geometry import clip_factors, row_norms, tensor_like
 from fldash.models import Weights
@@ -41,7 +43,12 @@ class Federation:
         self._poisoned: dict[int, Job] = {}
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
-        self._needs_last_update = any(job.steering and job.steering.frozen_share for job in self._poisoned.values())
+        self._needs_last_update = any(
+            job.steering and job.steering.needs_last_update for job in self._poisoned.values()
+        )
+        self._may_train_twice = self.experiment.threat != "informed" or any(
+            attack.disguises for attack in self.experiment.attacks
+        )
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: plan.requirements.root_samples]
         self._root = [Job(self.experiment.clients, root, data.train_y[root])] if len(root) else []
@@ -54,11 +61,14 @@ class Federation:
         entries = zip(self.experiment.attacks, population.members, population.spare_rows, strict=True)
         for attack, clients, spare in entries:
             steering = attack.steering(Job(-1, spare, data.train_y[spare]), data)
+            for disguise in attack.disguises:
+                steering = disguise.steer(steering)
+            splits_trigger = any(disguise.splits_trigger() for disguise in attack.disguises)
             for rank, client in enumerate(clients.tolist()):
                 _, rows, labels, *_ = self._clean[client]
                 rng = stream(self.experiment.seed, "poison", client=int(clients[attack.data_owner(rank)]))
                 clean = data.train_x[rows]
-                x, labels = attack.poison(clean, labels, Member(rank, data, rng))
+                x, labels = attack.poison(clean, labels, Member(rank, data, rng, splits_trigger))
                 altered = rows[:0] if x is clean else np.flatnonzero((x != clean).reshape(len(x), -1).any(1))
                 if len(altered):
                     rows = rows.copy()
@@ -127,7 +137,10 @@ class Federation:
             stand_in = torch.zeros_like(weights.params)
             return Arrivals(stand_in[None][:0], None, clients, attacking, stand_in)
         jobs = [self._job(client, attack_now[slot], round) for slot, client in enumerate(clients.tolist())]
-        sent = experiment.training.send(self._work(weights, jobs, round, state))
+        work = self._work(weights, jobs, round, state)
+        # A scheme that remembers must not learn of an attacker's second, honest go.
+        memory_before = deepcopy(work.memory) if self._may_train_twice else {}
+        sent = experiment.training.send(work)
         rows = sent.rows[: len(clients)]
         present = np.ones(len(clients), dtype=bool)
         if bound := self.plan.requirements.client_bound:
@@ -148,27 +161,36 @@ class Federation:
             messages[slots] = forged
             return foresee(arrivals(messages))
 
+        def train_honestly(slots: np.ndarray) -> Tensor:
+            clean = [self._clean[client] for client in clients[slots].tolist()]
+            if all(_is_same(jobs[slot], job) for slot, job in zip(slots, clean, strict=True)):
+                return rows[slots]
+            memory = deepcopy(memory_before if self._may_train_twice else work.memory)
+            return experiment.training.send(replace(work, jobs=clean, memory=memory)).rows
+
         # Faults come first, so that attackers see the honest rows that will really arrive.
         for number in sorted(set(attack_now.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
             slots = np.flatnonzero(attack_now == number)
             honest = np.flatnonzero(present & ~attacking)
+            is_informed = experiment.threat == "informed"
+            share = self._weight_share(clients, slots, present) if is_informed else len(slots) / len(clients)
             turn = Turn(
                 round=round,
-                seed=experiment.seed,
+                streams=Streams(experiment.seed, of_defense=False),
                 clients=clients[slots].tolist(),
                 params=weights.params,
                 direction=1 if experiment.training.step(round) > 0 else -1,
                 network=self.plan.network,
-                honest=Rows(rows, honest if len(honest) else slots),
+                seen=Rows(rows, honest if len(honest) else slots) if is_informed else None,
+                train_honestly=partial(train_honestly, slots),
                 attackers=int(attacking.sum()),
-                weight_share=experiment.server_lr * self._weight_share(clients, slots, present),
+                weight_share=experiment.server_lr * share,
                 memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
-                rehearse=partial(rehearse, slots),
+                rehearse=partial(rehearse, slots) if is_informed else _no_copy,
                 absent=np.zeros(len(slots), dtype=bool),
             )
             index = torch.as_tensor(slots, device=rows.device)
-            own = rows.index_select(0, index)
-            rows.index_copy_(0, index, experiment.attacks[number].forge(own, turn).expand_as(own))
+            rows.index_copy_(0, index, _forged(experiment.attacks[number], rows.index_select(0, index), turn))
             present[slots] = ~turn.absent
 
         return arrivals(rows)
@@ -177,3 +199,21 @@ class Federation:
         by_samples = getattr(self.experiment.defense, "weighting", "samples") == "samples"
         weights = self.sizes[clients] if by_samples else np.ones(len(clients))
         return float(weights[slots].sum() / weights[present].sum())
+
+
+def _is_same(job: Job, clean: Job) -> bool:
+    is_plain = job.steering is None and job.usable is None
+    return is_plain and np.array_equal(job.rows, clean.rows) and np.array_equal(job.labels, clean.labels)
+
+
+def _no_copy(forged: Tensor) -> Tensor:
+    raise InputError("The attack asked for a copy of the defense, which only informed attackers hold. Raise threat.")
+
+
+def _forged(attack: Attack, own: Tensor, turn: Turn) -> Tensor:
+    sent = attack.forge(own, turn).expand_as(own)
+    memory = turn.memory
+    for place, disguise in enumerate(attack.disguises):
+        turn.memory = memory.setdefault(f"disguise {place}", {})
+        sent = disguise.apply(sent.contiguous(), turn).expand_as(own)
+    return sent

@@ -47,6 +47,8 @@ def _reduced(value: Any, parameter: Parameter) -> Any:
         return value
     if isinstance(value, list):
         return [_reduced(item, parameter) for item in value]
+    if isinstance(value, str):  # a method given by its name alone
+        value = {"name": value}
     # The defaults of a plug-in or an imported data set can change at any time, so only their base's count.
     return _without_defaults(value, registry.built_in(parameter.type).get(value["name"], parameter.type))
 

@@ -27,6 +27,14 @@ class Steering:
     """Rows and labels that join every batch."""
     frozen_share: float = 0.0
     """The gradient is zeroed on this share of the coordinates: those that the last global update changed most."""
+    radius: float | None = None
+    """After each local step, the update so far is shortened to at most this."""
+    is_radius_relative: bool = False
+    """Whether `radius` counts in lengths of the last global update."""
+
+    @property
+    def needs_last_update(self) -> bool:
+        return bool(self.frozen_share) or self.is_radius_relative
 
 
 class Job(NamedTuple):
@@ -68,6 +76,12 @@ class Work:
             return None
         largest = self.last_update.abs().topk(math.ceil(steering.frozen_share * len(self.last_update))).indices
         return self.last_update.new_ones(len(self.last_update)).index_fill_(0, largest, 0)
+
+    def radius(self, steering: Steering) -> float | None:
+        """How far a steered client may move from the global model, if that is bounded."""
+        if not (steering.radius and steering.is_radius_relative):
+            return steering.radius
+        return None if self.last_update is None else steering.radius * float(self.last_update.norm())
 
     def samples(self, rows: Tensor) -> Tensor:
         """`inputs[rows]`, twice as fast."""

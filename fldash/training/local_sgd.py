@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem
@@ -130,11 +131,13 @@ class LocalSgd(Training):
         steering = jobs[0].steering or Steering()
         decay = self.weight_decay + work.l2
         unfrozen = work.unfrozen(steering)
+        radius = work.radius(steering)
+        starts = work.network.split(work.weights.params)
         if unfrozen is None and not self.momentum and not steering.proximal and steering.task_weight == 1:
             for batch in self._batches(work, jobs):
                 cohort.descend(batch, self.lr, decay)
+                _pull_within(radius, cohort.tensors, starts)
             return
-        starts = work.network.split(work.weights.params)
         velocities = [torch.zeros_like(tensor) for tensor in cohort.tensors]
         for batch in self._batches(work, jobs):
             gradients = cohort.gradients(batch._replace(share=batch.share * steering.task_weight))
@@ -148,3 +151,15 @@ class LocalSgd(Training):
                 if steering.proximal:
                     velocity.add_(tensor - start, alpha=2 * steering.proximal)
                 tensor.sub_(velocity, alpha=self.lr)
+            _pull_within(radius, cohort.tensors, starts)
+
+
+def _pull_within(radius: float | None, tensors: list[Tensor], starts: list[Tensor]) -> None:
+    """Move each client's model straight back toward the start, until it is at most `radius` away."""
+    if radius is None:
+        return
+    parts = [(tensor - start).flatten(1).norm(dim=1) for tensor, start in zip(tensors, starts, strict=True)]
+    excess = (1 - radius / torch.stack(parts).norm(dim=0)).clamp_(min=0)  # [clients]
+    if excess.any():
+        for tensor, start in zip(tensors, starts, strict=True):
+            tensor.lerp_(start, excess.view(-1, *[1] * start.ndim))

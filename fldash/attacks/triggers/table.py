@@ -1,17 +1,21 @@
-"""A backdoor's trigger in a table: one value in one column."""
+"""Triggers in a table."""
 
 from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
+from pydantic import Field
 
-from fldash.attacks.base import MAX_FACTOR
+from fldash.attacks.triggers.base import Trigger
+from fldash.attacks.turn import MAX_FACTOR
 from fldash.core.errors import InputError, Problem, unknown
 from fldash.data import Dataset
 from fldash.data.table_column import Column
 
 DEVIATIONS = 5
 SAMPLE_ROWS = 10_000
+COMMON = 0.05
+"""A category is common if this share of the rows have it. A number is, from this quantile to its mirror."""
 
 
 def _column(data: Dataset, name: str | None) -> Column:
@@ -45,3 +49,98 @@ def table_trigger(data: Dataset, name: str | None, value: float | str | None) ->
         if not abs(values[0]) < MAX_FACTOR:
             raise InputError(Problem("value", f"The column '{column.name}' holds numbers, and '{value}' is none."))
     return column.features, values
+
+
+class Outlier(Trigger):
+    """Set one column to a value that hardly ever occurs.
+
+    Rule: Set `column` to `value`. Left out, that is the column with the most values, and five standard deviations above
+    its mean, or its rarest category.
+
+    Departures: None. This is our own.
+    """
+
+    name = "outlier"
+    title = "One rare value"
+    fits = "tables"
+
+    column: str | None = Field(
+        None, coerce_numbers_to_str=True, title="Column", description="Left out: the one with the most values."
+    )
+    value: str | float | None = Field(
+        None, title="Value", description="Left out: five deviations above the mean, or the rarest category."
+    )
+
+    def problems(self, data: Dataset, target: int) -> list[Problem]:
+        try:
+            table_trigger(data, self.column, self.value)
+        except InputError as error:
+            return error.problems
+        return []
+
+    def stamp(self, x: np.ndarray, data: Dataset, target: int) -> np.ndarray:
+        features, values = table_trigger(data, self.column, self.value)
+        stamped = x.copy()
+        stamped[:, features] = values
+        return stamped
+
+    def phrase(self) -> str:
+        return f"a rare value in the column {self.column}" if self.column else "a rare value in one column"
+
+
+def _common_values(column: Column, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Values that occur often in a column: each as its features, with the rows that have it or lie beyond it."""
+    cells = rows[:, column.features]
+    one = np.eye(cells.shape[1], dtype=np.float32)
+    if column.categories is not None:
+        has = cells[:, : len(column.categories)].T > 0
+        return [(one[index], found) for index, found in enumerate(has) if COMMON <= found.mean() < 1]
+    low, high = np.quantile(cells[:, 0], [COMMON, 1 - COMMON], method="nearest")
+    return [(low * one[0], cells[:, 0] <= low), (high * one[0], cells[:, 0] >= high)] if low < high else []
+
+
+class RareCombination(Trigger):
+    """Set several columns to values that are each common, and rare only together. No check of one cell finds it.
+
+    Rule: A category is common if 5% of the training rows have it; of a number, the 5% and 95% quantiles are. Choose
+    `cells` columns one by one, each time taking the common value that the fewest rows have together with those chosen.
+    Among equals, take the one that says least about the target class.
+
+    Departures: None. This is our own.
+    """
+
+    name = "rare_combination"
+    title = "Rare combination"
+    fits = "tables"
+    search = {"cells": [3, 2, 5]}
+
+    cells: int = Field(3, ge=2, le=20, title="Cells", description="How many columns are set.")
+
+    def _chosen(self, data: Dataset, target: int) -> list[tuple[Column, np.ndarray]]:
+        rows, is_target = data.train_x[:SAMPLE_ROWS], data.train_y[:SAMPLE_ROWS] == target
+        options = [(column, *value) for column in data.table_columns for value in _common_values(column, rows)]
+        chosen: list[tuple[Column, np.ndarray]] = []
+        matching = np.ones(len(rows), dtype=bool)
+        while options and len(chosen) < self.cells:
+            # A value that speaks for the target would fool a model that nobody poisoned.
+            costs = [((matching & has).sum(), abs(is_target[has].mean() - is_target.mean())) for *_, has in options]
+            column, values, has = options[costs.index(min(costs))]
+            chosen.append((column, values))
+            matching &= has
+            options = [option for option in options if option[0] is not column]
+        return chosen
+
+    def problems(self, data: Dataset, target: int) -> list[Problem]:
+        usable = len(self._chosen(data, target))
+        if usable < self.cells:
+            return [Problem("cells", f"Only {usable} of this table's columns vary. Lower this, or use outlier.")]
+        return []
+
+    def stamp(self, x: np.ndarray, data: Dataset, target: int) -> np.ndarray:
+        stamped = x.copy()
+        for column, values in self._chosen(data, target):
+            stamped[:, column.features] = values
+        return stamped
+
+    def phrase(self) -> str:
+        return f"{self.cells} common values that are rare together"

@@ -1,0 +1,1 @@
+"""The ways in which an attack makes its updates look honest."""
