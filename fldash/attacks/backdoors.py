@@ -33,6 +33,7 @@ class Backdoor(Attack):
 
     name = "backdoor"
     title = "Backdoor"
+    search = {"poison_fraction": (0.03, 0.8)}
     paper = "Gu, Dolan-Gavitt and Garg, 2017"
     family = "targeted"
 

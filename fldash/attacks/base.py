@@ -45,6 +45,8 @@ class Attack(Method):
     """The verdict that a defense which tells types apart should reach."""
     only_lowers_accuracy: ClassVar[bool] = False
     """Set it if the attack changes data or training with no other aim. If it has one, define `probe`."""
+    search: ClassVar[dict[str, tuple[float, float] | list[Any]] | None] = None
+    """What an audit may try for each setting: a range, or a list of values. It tries the attacks that set this."""
 
     clients: int = Field(1, ge=1, le=limits.CLIENTS, title="Clients", description="How many of the total do this.")
     sites: list[str] | None = Field(

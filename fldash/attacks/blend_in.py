@@ -42,6 +42,7 @@ class BlendIn(Attack):
 
     name = "blend_in"
     title = "Blend in"
+    search = {}
     paper = OUR_OWN
 
     individuality: float = Field(

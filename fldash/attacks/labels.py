@@ -23,6 +23,7 @@ class LabelFlip(Attack):
 
     name = "label_flip"
     title = "Label flipping"
+    search = {"untargeted": [True]}
     paper = "Gupta et al., ESORICS 2022"
     family = "targeted"
 

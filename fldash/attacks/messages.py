@@ -21,6 +21,7 @@ class SignFlip(Attack):
 
     name = "sign_flip"
     title = "Sign flipping"
+    search = {"scale": (0.5, 10.0)}
     paper = "Gupta et al., ESORICS 2022"
     family = "sign_flip"
 

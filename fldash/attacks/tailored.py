@@ -48,6 +48,7 @@ class LittleIsEnough(Colluding):
 
     name = "alie"
     title = "A little is enough (ALIE)"
+    search = {"z": (0.5, 4.0), "jitter": [0.5, 0.0, 1.0]}
     paper = "Baruch, Baruch and Goldberg, NeurIPS 2019"
 
     z: Annotated[float, Field(ge=-1e6, le=1e6)] | Literal["auto"] = Field(
@@ -77,6 +78,7 @@ class InnerProduct(Colluding):
 
     name = "ipm"
     title = "Inner-product manipulation (IPM)"
+    search = {"epsilon": (0.1, 10.0), "jitter": [0.5, 0.0, 1.0]}
     paper = "Xie, Koyejo and Gupta, UAI 2019"
     family = "sign_flip"
 
@@ -118,6 +120,7 @@ class MinMax(Colluding):
 
     name = "min_max"
     title = "Min-Max"
+    search = {"direction": ["std", "unit", "sign"], "jitter": [0.0, 0.5]}
     paper = SHEJWALKAR
 
     direction: Direction = Field(
@@ -201,6 +204,7 @@ class FangTrimmed(Attack):
 
     name = "fang_trimmed"
     title = "Fang's attack on trimming"
+    search = {}
     paper = FANG
 
     b: float = Field(2.0, gt=1, le=1e6, title="Reach (b)", description="How far beyond the extreme, as a factor.")
@@ -229,6 +233,7 @@ class Adaptive(Colluding):
 
     name = "adaptive"
     title = "Adaptive"
+    search = {"sizes": [3], "jitter": [0.5, 0.0, 1.0]}
     paper = f"After {SHEJWALKAR}"
 
     sizes: int = Field(

@@ -14,13 +14,10 @@ from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
 from fldash.reports import compared_runs
-from fldash.reports.tables import table_html
-from fldash.results import detection, outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.reports.exports import csv_bytes
 from fldash.reports.headline_html import headline_html
 from fldash.reports.tables import table_html
 from fldash.results import (
-    comparison,
     decisions,
     detection,
     optimality_gap,

@@ -13,8 +13,6 @@ from fldash.results.detection import left_out_table
 from fldash.results.headline import headline, no_controls_note
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
-from fldash.ui import actions, inspector, sharing
-from fldash.runs.workers import pool
 from fldash.ui import actions, inspector, live_address, sharing
 from fldash.ui.chart import chart_row
 from fldash.ui.kept_runs import linked_run, stored_run_of

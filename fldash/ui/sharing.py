@@ -7,7 +7,6 @@ import streamlit as st
 
 from fldash.reports import exports
 from fldash.results import presentable
-from fldash.results import stored_attacks
 from fldash.results.detection import confusion_table
 from fldash.results.stored_run import StoredRun, load_run
 from fldash.runs import open_store
