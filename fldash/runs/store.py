@@ -76,7 +76,7 @@ class RunStore:
         dead = self.mark_interrupted()
         with self.database.read() as connection:
             found = {control.id: control for control in runs.with_ids(connection, list(run.controls.values()))}
-        return {kind: _as_seen(found[run_id], dead) for kind, run_id in run.controls.items() if run_id in found}
+        return {kind: as_seen(found[run_id], dead) for kind, run_id in run.controls.items() if run_id in found}
 
     def rename(self, run_id: int, name: str, notes: str | None = None) -> None:
         run = self.get(run_id)
