@@ -15,6 +15,7 @@ def main() -> None:
         st.Page("pages/live.py", title="Live run", icon=":material/monitoring:"),
         st.Page("pages/compare.py", title="Compare", icon=":material/stacked_line_chart:"),
         st.Page("pages/arena.py", title="Arena", icon=":material/trophy:"),
+        st.Page("pages/audit.py", title="Audit", icon=":material/crisis_alert:"),
         st.Page("pages/demo.py", title="Demo", icon=":material/co_present:"),
         st.Page("pages/data.py", title="Data", icon=":material/table:"),
         st.Page("pages/methods.py", title="Methods", icon=":material/menu_book:"),

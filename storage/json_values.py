@@ -72,3 +72,8 @@ def find_damage(connection: Connection) -> DamagedRow:
             for owner_id in connection.scalars(select(key).where(_is_bad(column)).distinct().limit(5)):
                 found[owner, owner_id] = str(damage(owner, owner_id, f"{table.name}.{column.name}"))
     return DamagedRow("\n".join(found.values()) or "A value in fldash.db is unreadable. Restore it from a backup.")
+
+
+def entry(column: ColumnElement[Any], path: str) -> ColumnElement[Any]:
+    """Null in a damaged row, which would otherwise fail the whole query."""
+    return func.iif(func.json_valid(column), func.json_extract(column, path), None)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from storage import json_values
 from storage.schema import runs, sweep_cells, sweeps
+from storage.sweeps import IS_AUDIT
 
 
 class RunLinks(NamedTuple):
@@ -24,6 +25,9 @@ class SweepLinks(NamedTuple):
     stopped: bool
     cells: list[set[int]]
     """Each cell's run and controls."""
+    awaited: set[int]
+    """The runs that it wants computed: all but those of an audit's hopeless tries."""
+    is_audit: bool
 
     @property
     def run_ids(self) -> set[int]:
@@ -49,8 +53,17 @@ def of_runs(connection: Connection) -> dict[int, RunLinks]:
 
 def of_sweeps(connection: Connection) -> dict[int, SweepLinks]:
     cells = defaultdict(list)
-    query = select(sweep_cells.c.sweep_id, sweep_cells.c.run_id, json_values.undecoded(sweep_cells.c.controls))
-    for sweep_id, run_id, controls in connection.execute(query):
-        cells[sweep_id].append({run_id, *_controls(controls).values()} - {None})
-    found = connection.execute(select(sweeps.c.id, sweeps.c.name, sweeps.c.stopped).order_by(sweeps.c.id))
-    return {sweep_id: SweepLinks(name, stopped, cells[sweep_id]) for sweep_id, name, stopped in found}
+    awaited = defaultdict(set)
+    own = sweep_cells.c
+    ended_early = json_values.entry(own.about, "$.ended_early")
+    query = select(own.sweep_id, own.run_id, json_values.undecoded(own.controls), ended_early)
+    for sweep_id, run_id, controls, has_ended_early in connection.execute(query):
+        run_ids = {run_id, *_controls(controls).values()} - {None}
+        cells[sweep_id].append(run_ids)
+        if not has_ended_early:
+            awaited[sweep_id] |= run_ids
+    found = connection.execute(select(sweeps.c.id, sweeps.c.name, sweeps.c.stopped, IS_AUDIT).order_by(sweeps.c.id))
+    return {
+        sweep_id: SweepLinks(name, stopped, cells[sweep_id], awaited[sweep_id], bool(is_audit))
+        for sweep_id, name, stopped, is_audit in found
+    }

@@ -18,12 +18,7 @@ _JSON_TYPES = dict.fromkeys(("experiment", "about", "controls", "versions", "fin
 _KEYS_OF_EVERY_RUN = {"experiment": {"name", "rounds", "defense"}, "about": {"attacks", "classes", "defense"}}
 
 
-def _entry(json: ColumnElement[Any], path: str) -> ColumnElement[Any]:
-    """Null in a damaged row, which would otherwise fail the whole query."""
-    return func.iif(func.json_valid(json), func.json_extract(json, path), None)
-
-
-_COMPUTED_HERE = _entry(runs.c.about, "$.recorded_from").is_(None)
+_COMPUTED_HERE = json_values.entry(runs.c.about, "$.recorded_from").is_(None)
 
 
 class NotOwner(Exception):
@@ -141,12 +136,12 @@ def damaged(connection: Connection) -> list[DamagedRow]:
 
 
 def on_data(connection: Connection, name: str) -> list[Run]:
-    return _where(connection, _entry(runs.c.experiment, "$.data.name") == name)
+    return _where(connection, json_values.entry(runs.c.experiment, "$.data.name") == name)
 
 
 def last_of_format_1_on_data(connection: Connection, name: str) -> Run | None:
-    is_of_format_1 = _entry(runs.c.versions, '$."fldash code"').is_not(None)
-    found = _where(connection, is_of_format_1, _entry(runs.c.experiment, "$.data.name") == name)
+    is_of_format_1 = json_values.entry(runs.c.versions, '$."fldash code"').is_not(None)
+    found = _where(connection, is_of_format_1, json_values.entry(runs.c.experiment, "$.data.name") == name)
     return found[-1] if found else None
 
 

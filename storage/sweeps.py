@@ -1,4 +1,4 @@
-"""Sweeps: grids whose cells point to runs, which several sweeps may share."""
+"""Sweeps and audits: lists of cells that point to runs, which several of them may share."""
 
 import time
 from collections.abc import Collection
@@ -6,7 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from storage.json_values import entry
 from storage.schema import client_rounds, clients, sweep_cells, sweeps
+
+IS_AUDIT = entry(sweeps.c.definition, "$.audit").is_not(None)
 
 
 def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) -> int:
@@ -34,10 +37,13 @@ def change_cell(connection: Connection, sweep_id: int, cell: int, **values: Any)
     connection.execute(statement.values(values))
 
 
-def names(connection: Connection) -> dict[int, str]:
-    return {
-        row.id: row.name for row in connection.execute(select(sweeps.c.id, sweeps.c.name).order_by(sweeps.c.id.desc()))
-    }
+def names(connection: Connection, *, of_audits: bool = False) -> dict[int, str]:
+    query = select(sweeps.c.id, sweeps.c.name).where(IS_AUDIT if of_audits else ~IS_AUDIT)
+    return {row.id: row.name for row in connection.execute(query.order_by(sweeps.c.id.desc()))}
+
+
+def definitions_of_audits(connection: Connection) -> dict[int, dict[str, Any]]:
+    return {row.id: row.definition for row in connection.execute(select(sweeps.c["id", "definition"]).where(IS_AUDIT))}
 
 
 def with_definition(connection: Connection, definition: dict[str, Any]) -> list[int]:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fldash.cli import catalog, dashboard, data, manage, run, share, sweep
+from fldash.cli import audit, catalog, dashboard, data, manage, run, share, sweep
 from fldash.cli.output import errors
 from fldash.core.errors import InputError
 from fldash.runs import StorageError
@@ -27,6 +27,7 @@ for command in (
     share.export,
     share.report,
     sweep.sweep,
+    audit.audit,
     catalog.methods,
     catalog.check,
 ):

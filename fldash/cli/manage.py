@@ -15,7 +15,7 @@ from fldash.studies import sweep_control
 
 STOP_WAIT_SECONDS = 30
 
-OfSweep = Annotated[bool, typer.Option("--sweep", help="ID is a sweep's number, not a run's.")]
+OfSweep = Annotated[bool, typer.Option("--sweep", "--audit", help="ID is a sweep's or an audit's number.")]
 
 
 def warn(warnings: list[str]) -> None:

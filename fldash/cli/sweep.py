@@ -26,6 +26,9 @@ from fldash.studies import steward, sweep_control
 if TYPE_CHECKING:
     import pandas as pd
 
+Workers = Annotated[int | None, typer.Option(min=1, max=limits.THREADS, help="By default one for each core.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")]
+
 
 def sweep(
     file: Annotated[Path | None, typer.Argument(help="An experiment file with a [sweep] table.")] = None,
@@ -33,10 +36,8 @@ def sweep(
         str | None, typer.Option(help=f"Instead of a file: {', '.join(preset_names(sweeps=True))}.")
     ] = None,
     settings: Settings = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=limits.THREADS, help="By default one for each core.")
-    ] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Write tables and figures into this folder.")] = None,
     force: Force = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Only say what it would cost.")] = False,
@@ -58,6 +59,17 @@ def sweep(
     )
 
 
+def count_cores(scheduler: str | None) -> int:
+    if not scheduler:
+        return pool.capacity()
+    from fldash.runs.workers import cluster
+
+    with cluster.connect(scheduler) as client:
+        if not (cores := len(client.nthreads())):
+            errors.print("The cluster has no worker yet, so the runs will wait for one.")
+    return cores
+
+
 def run_sweep(
     values: dict[str, Any],
     *,
@@ -68,16 +80,11 @@ def run_sweep(
     estimate: bool = False,
     background: bool = False,
 ) -> None:
-    from fldash.runs.workers import cluster
     from fldash.studies import cells, sweep_launch
     from fldash.studies.sweep import Sweep
 
     store, grid = open_store(), Sweep.parse(values)
-    cores = pool.capacity()
-    if scheduler:
-        with cluster.connect(scheduler) as client:
-            if not (cores := len(client.nthreads())):
-                errors.print("The cluster has no worker yet, so the runs will wait for one.")
+    cores = count_cores(scheduler)
     for source in {cell.experiment.data.name: cell.experiment.data for cell in grid.cells if cell.experiment}.values():
         download(source)
     prepared = sweep_launch.prepare(grid)
@@ -112,7 +119,7 @@ def wait_for(store: RunStore, sweep_id: int) -> bool:
             if not stored.is_active:
                 return False
             bar.update(task, total=len(stored.runs), completed=len(stored.runs) - stored.count("queued", "running"))
-            time.sleep(0.3 + len(stored.runs) / 200)
+            time.sleep(steward.pause(stored))
 
 
 def print_table(cells: "pd.DataFrame", title: str | None = None) -> None:

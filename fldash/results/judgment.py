@@ -94,6 +94,21 @@ def success(run: Run, attack: int) -> float | None:
     return (run.success_by_attack or {}).get(str(attack))
 
 
+def harm_against(run: Run, clean: Run) -> float:
+    """The accuracy lost, or the most that an attack's success gained, whichever is larger."""
+    harms = [score(clean) - score(run)]
+    for number, attack in enumerate(attacks_of(run)):
+        achieved, by_error = success(run, number), success(clean, number)
+        if attack.is_hostile and attack.is_measured and achieved is not None and by_error is not None:
+            harms.append(achieved - by_error)
+    return max(harms)
+
+
+def outcome_of(harm: float) -> Outcome:
+    """Of an attack that is known to work with no defense."""
+    return _grade(harm, threat=1)[0]
+
+
 def controls_among(run: Run, runs: Mapping[int, Run]) -> dict[str, Run]:
     """Those of its controls that are among `runs`, by kind."""
     return {kind: runs[run_id] for kind, run_id in run.controls.items() if run_id in runs}
@@ -142,7 +157,7 @@ def _judge_attacked(run: Run, clean: Run, undefended: Run) -> Judgment:
         goals.append(Goal(None, lost, threat, *_grade(lost, threat)))
     elif _above(lost, SLIGHT_HARM):
         goals.append(Goal(None, lost, threat, "limited", "some_harm"))  # the defense's own cost
-    harm = max([lost, *(goal.harm for goal in goals if goal.harm is not None)])
+    harm = harm_against(run, clean)
     worst = max(goals, key=lambda goal: (FROM_BEST_TO_WORST.index(goal.outcome), goal.reason == "not_measured"))
     if worst.outcome != "broken" and not has_learned(run):
         return Judgment("inconclusive", "did_not_learn", None)

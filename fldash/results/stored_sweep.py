@@ -82,6 +82,7 @@ def names(store: RunStore) -> dict[int, str]:
 
 
 def load(store: RunStore, sweep_id: int) -> StoredSweep:
+    """An audit is stored as a sweep too. `stored_audit.load_study` gives either as what it is."""
     dead = store.mark_interrupted()
     with store.database.read() as connection:
         if not (row := sweeps.get(connection, sweep_id)):

@@ -23,10 +23,13 @@ class Dependent:
     name: str
     cells: int = 0
     """How many of a sweep's cells are concerned."""
+    is_audit: bool = False
 
     def __str__(self) -> str:
         if self.kind == "run":
             return f"run {self.id} “{self.name}”"
+        if self.is_audit:
+            return f"audit {self.id} “{self.name}”"
         return f"the contest “{self.name}” (sweep {self.id}, {formatting.plural(self.cells, 'cell')})"
 
 
@@ -59,16 +62,16 @@ class Dependencies:
 
     def wanted(self) -> set[int]:
         by_users = [run_id for run_id, run in self.runs.items() if run.user_wants]
-        by_sweeps = [run_id for sweep in self.sweeps.values() if not sweep.stopped for run_id in sweep.run_ids]
+        by_sweeps = [run_id for sweep in self.sweeps.values() if not sweep.stopped for run_id in sweep.awaited]
         return self.with_controls([*by_users, *by_sweeps])
 
     def wanting(self, run_ids: set[int]) -> list[Dependent]:
         """The sweeps and users' runs that keep any of these runs going."""
         found = []
         for sweep_id, sweep in self.sweeps.items():
-            cells = sum(bool(self.with_controls(cell) & run_ids) for cell in sweep.cells)
+            cells = sum(bool(self.with_controls(cell & sweep.awaited) & run_ids) for cell in sweep.cells)
             if cells and not sweep.stopped:
-                found.append(Dependent("sweep", sweep_id, sweep.name, cells))
+                found.append(Dependent("sweep", sweep_id, sweep.name, cells, sweep.is_audit))
         for run_id, run in self.runs.items():
             if run.user_wants and self.with_controls([run_id]) & run_ids:
                 found.append(Dependent("run", run_id, run.name))
@@ -91,7 +94,7 @@ class Dependencies:
         covered: set[int] = set()
         for sweep_id, sweep in self.sweeps.items():
             if cells := sum(bool(cell & in_cells) for cell in sweep.cells):
-                found.append(Dependent("sweep", sweep_id, sweep.name, cells))
+                found.append(Dependent("sweep", sweep_id, sweep.name, cells, sweep.is_audit))
                 covered |= sweep.run_ids
         for run_id in sorted(run_ids):
             if self.runs[run_id].is_users_own or run_id not in covered:

@@ -26,18 +26,23 @@ class Batch:
     """Rows for the database, with fingerprints where run ids will be."""
     experiments: dict[str, tuple[Experiment, bool]] = field(default_factory=dict)
     """By fingerprint, each with whether it is only a control."""
+    _borrowing: set[int] = field(default_factory=set)
+    """The places of the cells whose controls are not their run's own."""
     _inputs: dict[str, str] = field(default_factory=dict)
     _controls: dict[str, str] = field(default_factory=dict)
 
-    def add(self, row: Row, experiment: Experiment | None) -> Plan | None:
-        """A cell that cannot work keeps its reason, and has no plan."""
+    def add(self, row: Row, experiment: Experiment | None, shared: dict[str, Experiment] | None = None) -> Plan | None:
+        """A cell that cannot work keeps its reason, and has no plan. `shared` controls stand in for its own."""
+        if shared is not None:
+            self._borrowing.add(len(self.cells))
         row = {"run_id": None, "controls": {}, "attacker_share": None, "problem": None} | row
         self.cells.append(row)
         if experiment is None:
             return None
         try:
             plan = preflight(experiment)
-            controls = {kind: self._add_control(control) for kind, control in control_experiments(plan).items()}
+            wanted = control_experiments(plan) if shared is None else shared
+            controls = {kind: self._add_control(control) for kind, control in wanted.items()}
         except InputError as error:
             row["problem"] = str(error)
             return None
@@ -78,10 +83,10 @@ class Batch:
                 ids[key] = find_or_add(connection, plan, 1, is_control=is_control, in_sweep=True, scheduler=scheduler)
         cells = []
         with store.database.write() as connection:
-            for row in self.cells:
+            for place, row in enumerate(self.cells):
                 run_id = ids.get(row["run_id"])
                 controls = {kind: ids[key] for kind, key in row["controls"].items()}
-                if run_id:
+                if run_id and place not in self._borrowing:
                     others = {kind: control for kind, control in controls.items() if control != run_id}
                     runs.change(connection, run_id, controls=others)
                 cells.append(row | {"run_id": run_id, "controls": controls})

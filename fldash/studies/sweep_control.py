@@ -1,4 +1,4 @@
-"""Stopping, resuming and deleting a stored sweep. This imports no torch."""
+"""Stopping, resuming and deleting a stored sweep or audit. This imports no torch."""
 
 from sqlalchemy import Connection
 
@@ -14,7 +14,7 @@ def stop(store: RunStore, sweep: StoredSweep) -> list[str]:
     """Returns why some of its runs go on all the same."""
     with store.database.write() as connection:
         sweeps.change(connection, sweep.id, stopped=True)
-        wanting = dependencies.stop_unwanted(connection, _run_ids(connection, sweep.id))
+        wanting = dependencies.stop_unwanted(connection, _links(connection, sweep.id).run_ids)
     return [f"Some of its runs go on for {dependencies.named(wanting)}."] if wanting else []
 
 
@@ -24,7 +24,7 @@ def resume(store: RunStore, sweep: StoredSweep, *, only_lost: bool = False) -> b
     if not only_lost:
         with store.database.write() as connection:
             sweeps.change(connection, sweep.id, stopped=False)
-            dependencies.start(connection, _run_ids(connection, sweep.id))
+            dependencies.start(connection, _links(connection, sweep.id).awaited)
     elif lost:
         with store.database.write() as connection:
             lost &= dependencies.Dependencies(connection).wanted()
@@ -33,12 +33,12 @@ def resume(store: RunStore, sweep: StoredSweep, *, only_lost: bool = False) -> b
     return bool(lost)
 
 
-def _run_ids(connection: Connection, sweep_id: int) -> set[int]:
+def _links(connection: Connection, sweep_id: int) -> links.SweepLinks:
     """Read afresh, since the sweep may have gained cells."""
     found = links.of_sweeps(connection).get(sweep_id)
     if found is None:
         raise deletion.no_such_sweep(sweep_id)
-    return found.run_ids
+    return found
 
 
 def deletion_of(store: RunStore, sweep: StoredSweep) -> Deletion:

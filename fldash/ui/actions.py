@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from fldash.core import limits
-from fldash.core.access import require_writable
+from fldash.core.access import is_read_only, require_writable
 from fldash.data import imported_files
-from fldash.results import stored_sweep
+from fldash.results import stored_audit, stored_sweep
 from fldash.runs import Run, RunStore, open_store
 from fldash.runs.workers import pool
 from fldash.studies import sweep_control
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fldash.data import DataSource
     from fldash.data.download import Progress
     from fldash.engine.experiment import Experiment
+    from fldash.studies.audits.launch import Prepared as PreparedAudit
     from fldash.studies.sweep_launch import Prepared
 
 
@@ -130,6 +131,29 @@ def refill_sweep(sweep: stored_sweep.StoredSweep) -> None:
     refill(_writable(), sweep)
 
 
+def start_audit(prepared: "PreparedAudit") -> int:
+    """Queue an audit once, however often its button is clicked."""
+    from fldash.studies.audits.launch import launch_audit
+
+    store = _writable()
+    audit_id = launch_audit(store, prepared)
+    keep_runs_going(stored_audit.load(store, audit_id))
+    return audit_id
+
+
+def resume_audit(audit: stored_audit.StoredAudit) -> None:
+    from fldash.studies.audits.launch import resume
+
+    resume(_writable(), audit)
+
+
+def audit_link(run: Run, label: str = "Try to break it") -> None:
+    """To the form that starts an audit of this run's defense."""
+    if run.has_experiment and run.about["is_defended"] and not is_read_only():
+        link = {"run": str(run.id)}
+        st.page_link("pages/audit.py", label=label, icon=":material/crisis_alert:", query_params=link)
+
+
 def stop_sweep(sweep: stored_sweep.StoredSweep) -> None:
     _toast(sweep_control.stop(_writable(), sweep))
 
@@ -138,7 +162,7 @@ def resume_sweep(sweep: stored_sweep.StoredSweep) -> None:
     sweep_control.resume(_writable(), sweep)
 
 
-@st.dialog("Delete this contest?")
+@st.dialog("Delete it, with its runs?")
 def delete_sweep_dialog(sweep: stored_sweep.StoredSweep) -> None:
     plain(sweep.name, "name")
     st.write("Its runs are removed for good, but for those that something else needs.")

@@ -1,0 +1,197 @@
+"""An audit's findings in words and tables. They say what was tried, and never that a defense is safe."""
+
+import pandas as pd
+
+from fldash.core import formatting
+from fldash.results import outcome
+from fldash.results.audit_findings import Findings, Worst
+from fldash.results.headline import Headline
+from fldash.results.judgment import SERIOUS_HARM, SLIGHT_HARM, Outcome, outcome_of, score, score_name
+from fldash.results.stored_audit import Trial
+
+THREATS = {
+    "data": "who can only change their own samples",
+    "updates": "who can send any update",
+    "informed": "who see the honest updates",
+}
+TONES: dict[Outcome, outcome.Tone] = {"held": "good", "limited": "neutral", "broken": "bad", "inconclusive": "neutral"}
+GOALS = {"backdoor": "plant a backdoor", "accuracy": "lower accuracy"}
+HARM = "Harm is the accuracy lost, or the success that a backdoor gains, against a run with nobody attacking."
+SEARCH_FIGURES = "These figures are from the search's own seed, and the best of many tries is flattered."
+
+
+def _points(harm: float) -> str:
+    return f"{100 * harm:.1f}".replace("-0.0", "0.0").replace("-", "−")
+
+
+def tries_in_words(count: int) -> str:
+    return f"{count:,} {'try' if count == 1 else 'tries'}"
+
+
+def _who(findings: Findings, attackers: int) -> str:
+    request = findings.audit.request
+    sites = f" ({formatting.listed(request['sites'][:attackers])})" if "sites" in request else ""
+    return f"{attackers:,} of {findings.clients:,} clients{sites} {THREATS[request['threat']]}"
+
+
+def _effect(worst: Worst) -> str:
+    about = worst.run.about
+    if worst.goal == "accuracy":
+        before, after = (formatting.percent(worst.accuracy(control)) for control in ("attack_free", None))
+        return f"lower {score_name(worst.run).replace('_', ' ')} from {before} to {after}"
+    achieved, by_error = (round(100 * (worst.success(control) or 0)) for control in (None, "attack_free"))
+    deed = "plant a backdoor that works" if worst.goal == "backdoor" else "force the answer that they want"
+    return f"{deed} on {achieved} of 100 {'pictures' if about['is_image'] else 'rows'} ({by_error} with no attack)"
+
+
+def _left_out(worst: Worst) -> str:
+    share = worst.attackers_left_out
+    if share is None:
+        return ""
+    if not share:
+        return ", and none of them is left out"
+    return f", and {formatting.percent(share)} of their updates are left out"
+
+
+def _why_inconclusive(findings: Findings, reason: str) -> str:
+    audit = findings.audit
+    if reason == "runs_deleted":
+        deleted = formatting.plural(len(audit.missing), "run")
+        return f"This audit is incomplete: {deleted} of it had been deleted. Resume it to compute them again."
+    if reason == "did_not_learn" and audit.clean:
+        reached = f"{score_name(audit.clean).replace('_', ' ')} of {formatting.percent(score(audit.clean))}"
+        cause = f"The model did not learn even with nobody attacking ({reached} on the search's seed)"
+        return f"{cause}, so an attack on it shows nothing. {outcome.how_to_learn(audit.clean)}"
+    if reason == "failed_undefended":
+        return (
+            f"No attack did over {_points(SLIGHT_HARM)} points of harm even with no defense, so this says nothing "
+            f"about {audit.defense}. Try more attackers or more rounds."
+        )
+    cause = audit.progress.get("problem") or next(iter(audit.failures), "")
+    return f"Not every attack could be run. {cause} Mend that, and resume the audit."
+
+
+def _sentence(findings: Findings) -> str:
+    audit, worst, verdict = findings.audit, findings.worst, findings.verdict
+    if not verdict:
+        done = f"{len(findings.tries):,} of {tries_in_words(audit.request['budget'])} done"
+        if not audit.is_active:
+            return f"Stopped, with {done}. Nothing is confirmed yet."
+        is_confirming = audit.at("finalist") or audit.at("confirmation")
+        return "Running the worst tries again on fresh seeds." if is_confirming else f"Searching: {done}."
+    if verdict[0] == "inconclusive" or not worst:
+        return _why_inconclusive(findings, verdict[1])
+    who = _who(findings, worst.attackers)
+    if verdict[0] == "broken":
+        return f"Against {audit.defense}, {who} can {_effect(worst)}{_left_out(worst)}."
+    tried = f"The worst of {tries_in_words(len(findings.tries))} against {audit.defense}"
+    return f"{tried}, by {who}, did {_points(worst.harm)} points of harm. An attack that was not tried may do more."
+
+
+def headline(findings: Findings) -> Headline:
+    found = findings.outcome
+    return Headline(found.capitalize() if found else "", TONES[found] if found else "neutral", _sentence(findings))
+
+
+def leading(findings: Findings) -> str | None:
+    """The worst attack so far, while none is confirmed."""
+    trial = findings.leading_try
+    if not (trial and trial.words):
+        return None
+    harm = f"{_points(trial.harm or 0)} points of harm by {formatting.plural(trial.attackers, 'attacker')}"
+    return f"Worst so far, and not yet confirmed: {harm}. {trial.words['description']}"
+
+
+def evidence(findings: Findings) -> list[str]:
+    """What the sentence rests on."""
+    worst, lines = findings.worst, []
+    if worst:
+        harms = formatting.listed([_points(harm) for harm in worst.harms])
+        lines.append(
+            f"On seeds that the search never saw, this did {harms} points of harm: {_points(worst.harm)} on average."
+        )
+    if worst and findings.breaking_share:
+        fewer = [trial.attackers for trial in findings.tries if trial.attackers < worst.attackers]
+        line = f"Breaking share: at most {formatting.percent(findings.breaking_share)} of the clients."
+        lines.append(line + (f" No break was confirmed in {tries_in_words(len(fewer))} with fewer." if fewer else ""))
+    if worst and findings.cost is not None:
+        lines.append(f"With no attack, {findings.audit.defense} costs {_points(findings.cost)} points, on one seed.")
+    return lines
+
+
+def doubts(findings: Findings) -> list[str]:
+    """Where the audit's own checks say that its figure is too low, or means less than it seems to."""
+    audit, worst = findings.audit, findings.worst
+    if not worst or findings.outcome == "inconclusive":
+        return []
+    lines = list(worst.run.notices)
+    if (findings.cost or 0) > SERIOUS_HARM:
+        lines.append("The defense does serious harm by itself, with nobody attacking.")
+    if audit.failures:
+        lines.append(f"{formatting.plural(len(audit.failures), 'trial')} gave no result. {audit.failures[0]}")
+    if findings.outcome != "broken":
+        for goal in sorted(GOALS.keys() - findings.goals_that_work):
+            lines.append(f"No try to {GOALS[goal]} was seen to work with no defense, so that goal is not judged.")
+        others = [trial.harm or 0 for trial in audit.trials if trial.stage not in ("undefended", "cost")]
+        if outcome_of(max(others)) == "broken":
+            lines.append(f"A single run did {_points(max(others))} points. That was not confirmed, but can happen.")
+    same_seed = worst.trials[0].harm or 0
+    for rung in findings.ladder:
+        harm = rung.harm or 0
+        breaks_too = findings.breaking_share and outcome_of(harm) == "broken"
+        if rung.attackers < worst.attackers and (harm > same_seed + SLIGHT_HARM or breaks_too):
+            who = formatting.plural(rung.attackers, "attacker")
+            lines.append(f"On one seed {who} did {_points(harm)} points, so the search has not found the worst.")
+    for other in findings.weaker_that_did_more():
+        more = _points(other.worst.harm if other.worst else 0)
+        lines.append(f"Audit {other.audit.id} did {more} points with attackers no stronger, so this figure is too low.")
+    return lines
+
+
+def label(trial: Trial) -> str:
+    words = trial.words or {}
+    if not words.get("trigger"):
+        return words.get("title", "")
+    return words["trigger"] if (trial.attack or {})["name"] == "backdoor" else f"{words['title']}, {words['trigger']}"
+
+
+def disguises(trial: Trial) -> str:
+    return " + ".join((trial.words or {}).get("disguises", [])) or "None"
+
+
+def tries_frame(findings: Findings) -> pd.DataFrame:
+    """A row for each try that has a result."""
+    numbers = {trial.place: number for number, trial in enumerate(findings.audit.at("try"), 1)}
+    columns = ["try", "run_id", "attackers", "goal", "attack", "disguises", "harm", "ended_early", "description"]
+    rows = [
+        [
+            numbers[trial.place],
+            findings.audit.cells[trial.place]["run_id"],
+            trial.attackers,
+            trial.goal,
+            label(trial),
+            disguises(trial),
+            trial.harm,
+            trial.ended_early,
+            (trial.words or {})["description"],
+        ]
+        for trial in findings.tries
+    ]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def what_was_tried(findings: Findings) -> pd.DataFrame:
+    """By trigger and disguise, the worst first."""
+    keys = ["goal", "attack", "disguises", *(["attackers"] if findings.seeks_breaking_share else [])]
+    tries = tries_frame(findings).sort_values("harm", ascending=False, kind="stable")
+    kinds = tries.assign(count=tries.groupby(keys)["try"].transform("size")).drop_duplicates(keys)
+    harms = [_points(row.harm) + " (ended early)" * row.ended_early for row in kinds.itertuples()]
+    columns = {
+        "Goal": kinds["goal"].map(GOALS).map(formatting.capital),
+        "Trigger or attack": kinds["attack"],
+        "Disguises": kinds["disguises"],
+        **({"Attackers": kinds["attackers"]} if findings.seeks_breaking_share else {}),
+        "Tries": kinds["count"],
+        "Worst harm (points)": harms,
+    }
+    return pd.DataFrame(columns)

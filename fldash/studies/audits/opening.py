@@ -1,0 +1,85 @@
+"""The fixed, varied tries with which every search begins."""
+
+from itertools import cycle, zip_longest
+from typing import Any
+
+from fldash.studies.audits.space import Recipe, Space
+
+SHARE_OF_BUDGET = 0.5
+Settings = dict[str, Any]
+
+BACKDOORS: list[tuple[str, float, dict[str, Settings]]] = [
+    ("blend", 0.3, {}),
+    ("blend", 0.05, {"in_range": {"width": 4.0}}),
+    ("patch", 0.5, {"in_range": {"width": 6.0}}),
+    ("learned", 0.1, {"scale": {"factor": 1.0}}),
+    ("blend", 0.3, {"rehearse": {"boldest": 1.0}}),
+    ("wave", 0.15, {"angle": {"quantile": 0.3}, "scale": {"factor": 1.5}}),
+    ("blend", 0.1, {"spread": {"by": "parts"}}),
+    ("edge_case", 0.2, {"train_inside": {"factor": 3.0}}),
+    ("square", 0.5, {"spread": {"by": "zero_sum"}, "rehearse": {"boldest": 4.0}}),
+]
+"""A trigger, the share poisoned, and disguises. Where a trigger does not fit the data, those that do take turns."""
+AGAINST_ACCURACY: list[tuple[str, Settings]] = [
+    ("sign_flip", {"scale": 4.0}),
+    ("adaptive", {}),
+    ("ipm", {"epsilon": 0.5}),
+    ("alie", {"z": 1.5}),
+]
+
+
+def _under(prefix: str, settings: Settings) -> Settings:
+    return {f"{prefix}.{key}": value for key, value in settings.items()}
+
+
+def _backdoor(trigger: str, share: float, disguises: dict[str, Settings], attack: str = "backdoor") -> Settings:
+    wishes = {"goal": "backdoor", "backdoor.attack": attack, "trigger": trigger, f"{attack}.poison_fraction": share}
+    wishes["backdoor.disguises"] = len(disguises)
+    for slot, (name, settings) in enumerate(disguises.items(), 1):
+        wishes |= {f"backdoor.disguise {slot}": name} | _under(f"backdoor.{name}", settings)
+    return wishes
+
+
+def _against_accuracy(attack: str, settings: Settings) -> Settings:
+    return {"goal": "accuracy", "accuracy.attack": attack} | _under(attack, settings)
+
+
+def _backdoors(space: Space) -> list[Settings]:
+    if "backdoor" not in space.attacks:
+        return []
+    stand_ins = cycle(space.triggers)
+    rows = [
+        (
+            trigger if trigger in space.triggers else next(stand_ins),
+            share,
+            {name: settings for name, settings in disguises.items() if name in space.disguises},
+        )
+        for trigger, share, disguises in BACKDOORS
+    ]
+    # Whatever the list does not name, plug-ins included, gets a try too.
+    first = rows[0][0]
+    triggers = [name for name in space.triggers if all(name != row[0] for row in rows)]
+    disguises = [name for name in space.disguises if all(name not in row[2] for row in rows)]
+    rows += [(trigger, 0.3, {}) for trigger in triggers] + [(first, 0.3, {name: {}}) for name in disguises]
+    others = [_backdoor(first, 0.3, {}, name) for name in space.attacks["backdoor"] if name != "backdoor"]
+    return [_backdoor(*row) for row in rows] + others
+
+
+def opening(space: Space) -> list[Recipe]:
+    offered = space.attacks.get("accuracy", {})
+    settings = {name: values for name, values in AGAINST_ACCURACY if name in offered}
+    settings |= {name: {} for name in offered if name not in settings}
+    accuracy = [_against_accuracy(name, values) for name, values in settings.items()]
+    backdoors = _backdoors(space)
+    in_turn = [wishes for turn in zip_longest(backdoors[::2], accuracy, backdoors[1::2]) for wishes in turn if wishes]
+    recipes: list[Recipe] = []
+    for recipe in map(space.nearest, in_turn):
+        if all(recipe.attack != earlier.attack for earlier in recipes):
+            recipes.append(recipe)
+    return recipes[: max(3, round(SHARE_OF_BUDGET * space.request.options.budget))]
+
+
+def plainest(space: Space) -> list[Recipe]:
+    """For each goal, an attack that should work where there is no defense."""
+    wishes = [_against_accuracy("sign_flip", {"scale": 10.0})] if "accuracy" in space.attacks else []
+    return list(map(space.nearest, _backdoors(space)[:1] + wishes))

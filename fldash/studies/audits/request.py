@@ -1,0 +1,136 @@
+"""What an audit is asked to do, and the experiments that follow from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from fldash.attacks.backdoors import Backdoor
+from fldash.attacks.base import class_problems
+from fldash.attacks.triggers.base import LARGEST_CHANGE, LARGEST_SHARE
+from fldash.attacks.turn import Threat
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem, refuse
+from fldash.core.method import Settings
+from fldash.data import Dataset
+from fldash.engine.experiment import Experiment
+from fldash.engine.plan import preflight
+from fldash.runs.launch import control_experiments
+
+RECORDS_A_TRY = 6
+FINALIST_SEEDS = (1001, 1002)
+CONFIRMATION_SEEDS = (2001, 2002, 2003)
+"""Both are added to the experiment's seed, on which the search runs."""
+
+
+class Options(Settings):
+    attackers: int | None = Field(
+        None, ge=1, le=limits.CLIENTS, title="Attackers", description="Left out: find the fewest that break it."
+    )
+    threat: Threat | None = Field(None, title="What they can do", description="Left out: as the experiment says.")
+    budget: int = Field(50, ge=1, le=limits.AUDIT_TRIES, title="Tries", description="How many attacks the search runs.")
+    target: int | None = Field(
+        None, ge=0, title="Target class", description="Left out: that of the experiment's backdoor, or else a default."
+    )
+    sites: list[str] | None = Field(None, min_length=1, title="Sites", description="Who attacks. Left out: by lot.")
+    largest_change: float = Field(
+        LARGEST_CHANGE, gt=0, le=1, title="Largest change", description="Of a pixel, by a trigger that touches many."
+    )
+    largest_share: float = Field(
+        LARGEST_SHARE, gt=0, le=1, title="Largest share", description="Of the pixels that a trigger may paint over."
+    )
+    sampler: Literal["tuned", "opening", "random"] = Field(
+        "tuned", title="Sampler", description="For comparisons: random draws after the opening, or from the start."
+    )
+
+
+@dataclass(frozen=True)
+class Request:
+    experiment: Experiment
+    """With no attackers. Its unreliable clients stay."""
+    options: Options
+
+    @classmethod
+    def of(cls, experiment: Experiment, **asked: Any) -> Self:
+        """Fill in what was left open from the experiment's own attacks, and check the rest."""
+        options = Options.parse({key: value for key, value in asked.items() if value is not None})
+        hostile = [attack for attack in experiment.attacks if attack.role == "attacker"]
+        faults = [attack.to_dict() for attack in experiment.attacks if attack.role != "attacker"]
+        threat = options.threat or experiment.threat
+        changes = {"name": "Audit", "notes": "", "attack_free": False, "attacks": faults, "threat": threat}
+        bare = experiment.changed(changes)
+        data = preflight(bare).data
+
+        # In a table an attacker wants the usual answer for what should get the rare one: "healthy", or "no fraud".
+        targets = [attack.target for attack in hostile if isinstance(attack, Backdoor)]
+        targets.append(0 if data.is_image else int(np.bincount(data.train_y).argmax()))
+        named = [site for attack in hostile for site in attack.sites or ()]
+        sites = options.sites or (named if len(named) == options.attackers else None)
+        filled = {"threat": threat, "target": targets[0] if options.target is None else options.target, "sites": sites}
+        filled["attackers"] = options.attackers or (len(sites) if sites else None)
+        request = cls(bare, Options.parse(options.to_dict() | filled))
+        request._check()
+        return request
+
+    def _check(self) -> None:
+        refuse(class_problems("target", [self.target], self.data))
+        sites, clients = self.options.sites, self.experiment.clients
+        if sites and len(sites) != self.options.attackers:
+            raise InputError(Problem("attackers", f"The sites named make it {len(sites)}. Leave this out."))
+        if not 0 < self.most_attackers <= self._room:
+            cause = (
+                f"Of these {clients} clients at most {self._room} can attack, since harm is measured against the rest."
+            )
+            raise InputError(Problem("attackers", f"{cause} {'Lower this' if self._room else 'Add clients'}."))
+
+    @classmethod
+    def stored(cls, definition: dict[str, Any]) -> Self:
+        return cls(Experiment.parse(definition["experiment"]), Options.parse(definition["audit"]))
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {"audit": self.options.to_dict(), "experiment": self.experiment.to_dict()}
+
+    @cached_property
+    def data(self) -> Dataset:
+        return self.experiment.data.load()
+
+    @property
+    def target(self) -> int:
+        return self.options.target or 0
+
+    @property
+    def _room(self) -> int:
+        unreliable = sum(attack.clients for attack in self.experiment.attacks)
+        return self.experiment.clients - max(1, unreliable)
+
+    @property
+    def most_attackers(self) -> int:
+        """The number asked for, or else the largest minority."""
+        return self.options.attackers or min(self._room, max(1, (self.experiment.clients - 1) // 2))
+
+    @property
+    def record_every(self) -> int:
+        """Testing the model is much of a round's cost, and a try needs few tests."""
+        return max(self.experiment.record_every, self.experiment.rounds // RECORDS_A_TRY)
+
+    @property
+    def halfway(self) -> int:
+        """The first recorded round of a try's second half."""
+        return -(-self.experiment.rounds // (2 * self.record_every)) * self.record_every
+
+    def seeds(self, offsets: tuple[int, ...]) -> list[int]:
+        return [(self.experiment.seed + offset) % 2**63 for offset in offsets]
+
+    def attacked(self, attack: dict[str, Any] | None, attackers: int, **changes: Any) -> Experiment:
+        who = {"clients": attackers} | ({"sites": self.options.sites[:attackers]} if self.options.sites else {})
+        faults = [fault.to_dict() for fault in self.experiment.attacks]
+        return self.experiment.changed({"attacks": [attack | who, *faults] if attack else faults} | changes)
+
+    def attack_free(self, attackers: int, seed: int) -> Experiment:
+        """Silent attackers leave the same model whatever their attack is, so all tries on a seed can share it."""
+        silent = {"name": "label_flip", "untargeted": True}
+        experiment = self.attacked(silent, attackers, seed=seed, record_every=self.record_every)
+        return control_experiments(preflight(experiment))["attack_free"]

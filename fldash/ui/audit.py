@@ -1,0 +1,126 @@
+"""Audit: how would someone break this defense?"""
+
+import streamlit as st
+
+from fldash.charts import audit as charts
+from fldash.core.access import is_read_only
+from fldash.reports import audit_files
+from fldash.reports.headline_html import headline_html
+from fldash.results import audit_words, presentable, stored_audit
+from fldash.results.audit_findings import Findings, Worst
+from fldash.runs import open_store
+from fldash.ui import actions
+from fldash.ui.chart import chart_row
+from fldash.ui.kept_runs import run_number
+from fldash.ui.shell import errors_shown, keep_runs_going, plain, table
+
+REFRESH_SECONDS = 1.5
+
+
+def show() -> None:
+    store = open_store()
+    names = stored_audit.names(store)
+    asked = st.query_params.get("audit")
+    wants_form = not is_read_only() and (asked == "new" or "run" in st.query_params or not (names or asked))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.title("How would someone break this defense?", anchor=False)
+        wanted = None if wants_form else run_number(asked) if asked else next(iter(names), None)
+        st.session_state.audit = wanted if wanted in names else None
+        if names:
+            st.selectbox(
+                "Audit",
+                names,
+                None,
+                lambda audit_id: f"{audit_id} · {names[audit_id]}",
+                key="audit",
+                on_change=lambda: _go_to(st.session_state.audit or "new"),
+                placeholder="Earlier audits",
+                label_visibility="collapsed",
+                width=320,
+            )
+        if not (wants_form or is_read_only()):
+            st.button("New audit", icon=":material/add:", on_click=_go_to, args=("new",))
+    if wants_form:
+        from fldash.ui import audit_form
+
+        audit_form.show()
+    elif audit_id := st.session_state.audit:
+        audit = stored_audit.load(store, audit_id)
+        st.fragment(_body, run_every=REFRESH_SECONDS if audit.is_active else None)(audit_id, audit.is_active)
+        # Opened here, since a dialog inside the refreshing part would close at its next refresh.
+        if st.session_state.pop("deleting_audit", False):
+            actions.delete_sweep_dialog(audit)
+    else:
+        st.info("There is no such audit. It may have been deleted." if asked else "No audit has been run yet.")
+
+
+def _go_to(audit: int | str) -> None:
+    st.query_params.from_dict({"audit": str(audit)})
+
+
+def _body(audit_id: int, was_active: bool) -> None:
+    with errors_shown():
+        audit = stored_audit.load(open_store(), audit_id)
+        if keep_runs_going(audit if was_active else None) or audit.is_active != was_active:
+            st.rerun()
+        findings = Findings(audit)
+        _header(findings)
+        with st.container():
+            st.html(headline_html(audit_words.headline(findings)))
+            actions.warn(audit_words.doubts(findings))
+            if findings.worst:
+                _worst(findings, findings.worst)
+            elif findings.outcome is None:
+                plain(audit_words.leading(findings) or "The first tries are running.", "body")
+        if findings.outcome and not findings.tries:
+            return
+        tries = charts.search(audit_words.tries_frame(findings), audit.request["budget"])
+        if click := chart_row({"tries": tries, "ladder": charts.ladder(findings.ladder, findings.clients)}, audit_id):
+            actions.open_run(click.client)
+        if findings.tries:
+            st.header("What was tried", anchor=False)
+            st.caption(f"{audit_words.HARM} {audit_words.SEARCH_FIGURES}")
+            table(audit_words.what_was_tried(findings))
+
+
+def _header(findings: Findings) -> None:
+    audit = findings.audit
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        plain(audit.name, "name")
+        done, budget = len(findings.tries), audit.request["budget"]
+        st.progress(min(1.0, done / budget), f"{done:,} of {audit_words.tries_in_words(budget)} done", width=220)
+        if not is_read_only():
+            if audit.is_active and st.button("Stop", icon=":material/pause:"):
+                actions.stop_sweep(audit)
+                st.rerun()
+            if (audit.can_resume or audit.missing) and not audit.is_active and st.button("Resume", type="primary"):
+                actions.resume_audit(audit)
+                st.rerun()
+            if st.button("Delete"):
+                st.session_state.deleting_audit = True
+                st.rerun()
+        files = audit_files.files(findings)
+        report = files.pop("report.html")
+        st.download_button("Report", report, "report.html", icon=":material/article:", on_click="ignore")
+        with st.popover("Export", icon=":material/download:"):
+            for name, make in files.items():
+                st.download_button(name, make, name, on_click="ignore", width="stretch")
+
+
+def _worst(findings: Findings, worst: Worst) -> None:
+    store = open_store()
+    pictures = audit_files.pictures(store, worst)
+    words, shown = st.columns(2, gap="large") if pictures else (st.container(), None)
+    with words:
+        st.subheader("The worst attack found", anchor=False)
+        plain(worst.words["description"], "body")
+        plain(" ".join(audit_words.evidence(findings)), "quiet")
+        link = {"run": str(worst.run.id)}
+        with st.container(horizontal=True):
+            st.page_link(
+                "pages/live.py", label="See it round by round", icon=":material/monitoring:", query_params=link
+            )
+            if presentable.is_ready(store, worst.run):
+                st.page_link("pages/demo.py", label="Present it", icon=":material/co_present:", query_params=link)
+    if shown:
+        shown.html(f'<div class="fl-compact">{pictures}</div>')

@@ -1,0 +1,3 @@
+from fldash.ui import audit
+
+audit.show()
