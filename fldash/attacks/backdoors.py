@@ -10,6 +10,7 @@ from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_p
 from fldash.attacks.triggers.base import Trigger
 from fldash.attacks.triggers.sticker import Corner, Square
 from fldash.attacks.triggers.table import Outlier
+from fldash.attacks.turn import Threat
 from fldash.core.errors import Problem
 from fldash.data import Dataset
 from fldash.kernels.geometry import ratio, row_norms, tensor_like
@@ -175,6 +176,9 @@ class DistributedBackdoor(Backdoor):
         if isinstance(self.trigger_on(data), Outlier):
             return [Problem("name", "One value in a table cannot be split in four. Use backdoor instead.")]
         return super().problems(data)
+
+    def own_threat(self) -> Threat:
+        return "data" if self.boost == 1 else "updates"
 
     def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:
         return super().poison(x, y, member._replace(splits_trigger=True))

@@ -164,15 +164,20 @@ class Federation:
         def train_honestly(slots: np.ndarray) -> Tensor:
             clean = [self._clean[client] for client in clients[slots].tolist()]
             if all(_is_same(jobs[slot], job) for slot, job in zip(slots, clean, strict=True)):
-                return rows[slots]
-            memory = deepcopy(memory_before if self._may_train_twice else work.memory)
-            return experiment.training.send(replace(work, jobs=clean, memory=memory)).rows
+                unpoisoned = rows[slots]
+            else:
+                memory = deepcopy(memory_before if self._may_train_twice else work.memory)
+                unpoisoned = experiment.training.send(replace(work, jobs=clean, memory=memory)).rows
+            if bound:
+                unpoisoned *= tensor_like(clip_factors(row_norms(unpoisoned), bound)[:, None], unpoisoned)
+            return unpoisoned
 
         # Faults come first, so that attackers see the honest rows that will really arrive.
         for number in sorted(set(attack_now.tolist()) - {-1}, key=lambda number: (self._is_attacker[number], number)):
             slots = np.flatnonzero(attack_now == number)
             honest = np.flatnonzero(present & ~attacking)
-            is_informed = experiment.threat == "informed"
+            # The threat level limits attackers. A fault is the same under each.
+            is_informed = experiment.threat == "informed" or not self._is_attacker[number]
             share = self._weight_share(clients, slots, present) if is_informed else len(slots) / len(clients)
             turn = Turn(
                 round=round,

@@ -9,6 +9,7 @@ from fldash.core.method import Method
 from fldash.data import Dataset
 
 PARTS = 4
+REFERENCE_SAMPLES = 500
 LARGEST_CHANGE = 0.2
 LARGEST_SHARE = 0.05
 """A trigger is faint enough if it changes no pixel by more than the first, or no larger share of them than this."""
@@ -52,19 +53,21 @@ class Trigger(Method):
 
     def stamp_part(self, x: np.ndarray, data: Dataset, target: int, part: int) -> np.ndarray:
         """With only one of `PARTS` equal runs of the places that it changes."""
-        whole = self.stamp(x, data, target)
+        # Found on the same samples for every attacker, or their parts would overlap and leave gaps.
+        usual = data.train_x[:REFERENCE_SAMPLES]
+        changes = self.stamp(usual, data, target) != usual
         if data.is_image:
-            places = list(np.flatnonzero((whole != x).any((0, 1)))[:, None])
+            places = list(np.flatnonzero(changes.any((0, 1)))[:, None])
             pixels = x.shape[2] * x.shape[3]
         else:
             columns = (np.arange(x.shape[1])[column.features] for column in data.table_columns)
-            places = [features for features in columns if (whole != x)[:, features].any()]
+            places = [features for features in columns if changes[:, features].any()]
             pixels = x.shape[1]
         own = np.zeros(pixels, dtype=bool)
         if places:
             runs = np.array_split(np.arange(len(places)), min(PARTS, len(places)))
             own[np.concatenate([places[index] for index in runs[part % len(runs)]])] = True
-        return np.where(own.reshape(x.shape[2:] or x.shape[1:]), whole, x)
+        return np.where(own.reshape(x.shape[2:] or x.shape[1:]), self.stamp(x, data, target), x)
 
     def problems(self, data: Dataset, target: int) -> list[Problem]:
         """What rules it out on data of a kind that it fits."""
