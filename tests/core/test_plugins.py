@@ -28,11 +28,12 @@ class Halves(fldash.DataSource):
         y = (x[:, 0] > 0).astype("int64")
         return fldash.Dataset(x[:200], y[:200], x[200:], y[200:], ["left", "right"])
 
-class First(fldash.Defense):
-    name = "first"
+class Shortest(fldash.Defense):
+    name = "shortest"
     phase = fldash.Defense.COMBINE
     def apply(self, round):
-        round.aggregate = round.updates.matrix[0].clone()
+        rows = round.updates.matrix
+        round.aggregate = rows[rows.norm(dim=1).argmin()].clone()
 """
 
 
@@ -55,9 +56,9 @@ def test_every_kind_of_method_can_be_plugged_in(cli, plugin):
         "halve",
         "tiny",
         "halves",
-        "first",
+        "shortest",
     }
-    assert final(data="halves", model="tiny", attacks=["halve"], defense="first", clients=2)["accuracy"] > 0.8
+    assert final(data="halves", model="tiny", attacks=["halve"], defense="shortest", clients=2)["accuracy"] > 0.8
 
 
 def test_check_names_what_a_method_gets_wrong(cli, plugin):
