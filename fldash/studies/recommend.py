@@ -9,8 +9,7 @@ from fldash.core.errors import InputError
 from fldash.core.rng import stream
 from fldash.data import DataSource
 from fldash.defenses import Defense
-from fldash.defenses.base import AssumesAttackers
-from fldash.defenses.requirements import requirements, round_problems
+from fldash.defenses.requirements import planned_attackers, requirements, round_problems
 from fldash.results.conclusion import FEWEST_CLIENTS, TOO_FEW
 
 MOST_SITES = 5
@@ -47,7 +46,7 @@ def _candidates(clients: int, *, every_defense: bool) -> list[dict[str, Any]]:
         if requirements(method()).server_samples:
             continue  # a server without data of its own cannot run it
         # With few sites, a rule left to itself would plan for no attacker and be a plain average.
-        plans_for_none = issubclass(method, AssumesAttackers) and not method().planned_f(clients)
+        plans_for_none = planned_attackers(method(), clients) == 0 and "f" in method.model_fields
         found.append({"name": name} | ({"f": 1} if plans_for_none else {}))
     return sorted(found, key=lambda values: bool(round_problems(Defense.parse(values), clients)))
 
