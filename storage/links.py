@@ -43,7 +43,7 @@ def _controls(text: bytes) -> dict[str, int]:
 
 
 def of_runs(connection: Connection) -> dict[int, RunLinks]:
-    columns = runs.c["id", "name", "status", "user_wants", "is_control", "in_sweep"]
+    columns = (runs.c.id, runs.c.name, runs.c.status, runs.c.user_wants, runs.c.is_control, runs.c.in_sweep)
     query = select(*columns, json_values.undecoded(runs.c.controls)).order_by(runs.c.id)
     return {
         run_id: RunLinks(name, status, user_wants, not (is_control or in_sweep), in_sweep, _controls(controls))

@@ -23,7 +23,7 @@ def add(connection: Connection, cell_rows: list[dict[str, Any]], **values: Any) 
 def add_cells(connection: Connection, sweep_id: int, cell_rows: list[dict[str, Any]]) -> None:
     """After those that it has."""
     first = connection.scalar(select(func.count()).where(sweep_cells.c.sweep_id == sweep_id)) or 0
-    rows = [{"about": {}} | row | {"sweep_id": sweep_id, "cell": at} for at, row in enumerate(cell_rows, first)]
+    rows = [{"about": {}, **row, "sweep_id": sweep_id, "cell": at} for at, row in enumerate(cell_rows, first)]
     if rows:
         connection.execute(insert(sweep_cells), rows)
 
