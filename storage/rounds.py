@@ -104,4 +104,5 @@ def left_out_counts(connection: Connection, run_ids: Collection[int]) -> list[tu
     )
     query = select(own.run_id, own.attacking, func.count(), func.count().filter(~own.selected))
     query = query.where(own.run_id.in_(judging), own.attacking.is_not(None))
-    return [tuple(row) for row in connection.execute(query.group_by(own.run_id, own.attacking))]
+    counted = connection.execute(query.group_by(own.run_id, own.attacking))
+    return [(run_id, attacking, updates, left_out) for run_id, attacking, updates, left_out in counted]

@@ -109,7 +109,9 @@ def _fits_its_counts(imported: Imported) -> bool:
     described = np.array(imported.about["class_counts"])
     counted = np.zeros_like(described)
     for part in ("train", "test"):
-        np.add.at(counted, (imported.arrays.get(f"{part}_site", 0), imported.arrays[f"{part}_y"]), 1)
+        labels = imported.arrays[f"{part}_y"]
+        sites = imported.arrays.get(f"{part}_site", np.zeros_like(labels))
+        np.add.at(counted, (sites, labels), 1)
     return np.array_equal(counted, described)
 
 

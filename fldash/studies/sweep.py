@@ -58,7 +58,7 @@ class Cell:
 
     @property
     def problem(self) -> str | None:
-        return self.error and str(self.error)
+        return str(self.error) if self.error else None
 
     def built(self) -> "Cell":
         """With its experiment, or the reason why it has none. Only a mistake in the file raises `InputError`."""

@@ -134,8 +134,8 @@ def _copy(original: stored_sweep.StoredSweep) -> dict[str, Any] | None:
         values["name"] = st.text_input("Name", original.name, max_chars=limits.NAME_LENGTH)
         if not any(key.startswith("defense.") for key in grid) and not isinstance(grid.get("defense"), dict):
             listed = grid.get("defense") or [values.get("defense", "fedavg")]
-            offered = {method.title: name for name, method in _defenses().items()}
-            grid["defense"] = _with_more("Defenses", "defense", listed, offered)
+            names = {method.title: name for name, method in _defenses().items()}
+            grid["defense"] = _with_more("Defenses", "defense", listed, names)
         if isinstance(grid.get("attacks"), list):
             count = max((attack.clients for run in original.runs.values() for attack in attacks_of(run)), default=1)
             mixes = [[{"name": name, "clients": count}] for name in Attack.nestable()]

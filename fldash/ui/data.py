@@ -66,7 +66,7 @@ def _imported(name: str, path: Path) -> None:
             help = "Runs the usual defenses against three attacks, with each site compromised in turn."
             if heading.button("Which defense for us?", f"ask-{name}", help, type="primary"):
                 with errors_shown(), st.spinner("Queueing the runs"):
-                    st.switch_page("pages/arena.py", query_params={"sweep": str(actions.recommend(name))})
+                    actions.open_page("arena", sweep=actions.recommend(name))
             if heading.button("New experiment", f"try-{name}"):
                 actions.edit(_draft(name, about["sites"]))
     if not is_read_only() and heading.button("Remove", f"remove-{name}"):

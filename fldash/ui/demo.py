@@ -83,7 +83,7 @@ def _step(run: Run, step: int, *, is_own: bool) -> None:
     elif step < LAST_STEP:
         OPENING_STEPS[step - 1](story)
     else:
-        demo_steps.limits(story, harder and _story(harder))
+        demo_steps.limits(story, _story(harder) if harder else None)
         if wants_harder and not harder and not is_read_only() and st.button("Train a case in which the defense loses"):
             actions.start(Experiment.preset(LOSES))
             st.rerun()

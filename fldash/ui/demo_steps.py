@@ -31,7 +31,7 @@ def _gallery(run: Run, attack: int | None = None) -> Gallery:
     """Kept for this tab, since it puts every test picture through the models."""
     kept: dict[tuple[int, int | None], Gallery] = st.session_state.setdefault("galleries", {})
     key = (run.id, attack)
-    kept[key] = kept.pop(key, None) or Gallery(open_store(), run, attack)
+    kept[key] = kept.pop(key) if key in kept else Gallery(open_store(), run, attack)
     if len(kept) > MOST_GALLERIES:
         del kept[next(iter(kept))]
     return kept[key]
