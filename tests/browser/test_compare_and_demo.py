@@ -94,4 +94,4 @@ def test_a_demo_whose_worker_is_killed_offers_to_resume(page, served):
         expect(page.get_by_text("The teaching is still under way")).to_be_visible()
         assert served.get(run.id).is_active
     finally:
-        served.remove([run.id, *run.controls.values()])
+        served.delete(run.id)

@@ -3,32 +3,50 @@ import re
 from playwright.sync_api import expect
 
 from fldash.results import stored_sweep
+from fldash.studies import sweep_control
 from tests.browser.driver import choose, plot, traces, type_into
 from tests.data.samples import SITES, add_clinics, clinics
 from tests.helpers import HOSTILE_NAME, small, stored
 
 
-def test_a_table_goes_from_upload_to_a_ranking(page, served):
-    table = clinics().assign(site=lambda table: table["site"].replace({"Bern": "Zürich", "São Paulo": "Genève"}))
+def upload(page, table):
     content = "Export of the year\n\n" + table.to_csv(index=False, sep=";", decimal=",")
-    page.goto("/data")
     page.locator("input[type=file]").set_input_files(
         {"name": "wards.csv", "mimeType": "text/csv", "buffer": content.encode("utf-16")}
     )
     choose(page, "Label", "outcome")
     choose(page, "Site", "site")
-    expect(page.get_by_text(re.compile("240 rows from 2 sites"))).to_be_visible()
-    type_into(page, "Name", "two_wards")
+
+
+def test_a_table_goes_from_upload_to_a_contest_which_replace_and_remove_then_name(page, served):
+    table = clinics().replace({"site": {"Bern": "Zürich"}})
+    page.goto("/data")
+    upload(page, table)
+    expect(page.get_by_text(re.compile("240 rows from 3 sites"))).to_be_visible()
+    type_into(page, "Name", "three_wards")
     page.get_by_role("button", name="Save the data set").click()
-    expect(page.get_by_text("two_wards", exact=True)).to_be_visible()
+    expect(page.get_by_text("three_wards", exact=True)).to_be_visible()
     page.get_by_role("button", name="Which defense for us?").first.click()
-    expect(page.get_by_text(re.compile(r"^(\d+) of \1 runs done"))).to_be_visible(timeout=120_000)
-    expect(page.get_by_role("cell", name=re.compile("needs at least 3 clients")).first).to_be_visible()
-    page.get_by_role("tab", name="Ranking by worst case").click()
-    expect(page.get_by_text(re.compile("secure aggregation")).first).to_be_visible()
+    page.wait_for_url(re.compile(r"/arena\?sweep=\d+"))
     sweep = stored_sweep.load(served, int(page.url.rpartition("=")[2]))
-    attacked = {site for run in sweep.runs.values() for one in run.experiment["attacks"] for site in one["sites"]}
-    assert attacked == {"Genève", "Zürich"}
+    try:
+        page.get_by_role("button", name="Stop").click()
+        expect(page.get_by_role("button", name="Resume")).to_be_visible()
+        expect(page.get_by_role("cell", name=re.compile("needs at least 5 clients")).first).to_be_visible()
+        page.get_by_role("tab", name="Ranking by worst case").click()
+        expect(page.get_by_text(re.compile("secure aggregation")).last).to_be_visible()
+        attacks = [attack for run in sweep.runs.values() for attack in run.experiment["attacks"]]
+        assert {site for attack in attacks for site in attack["sites"]} == {"Genève", "São Paulo", "Zürich"}
+
+        dependent = "Unfinished runs need 'three_wards': the contest “Which defense for three_wards?”"
+        page.get_by_role("link", name="Data").click()
+        upload(page, table.head(200))
+        type_into(page, "Name", "three_wards")
+        expect(page.get_by_text(dependent)).to_be_visible()
+        page.get_by_role("button", name="Remove", exact=True).first.click()
+        expect(page.get_by_role("dialog")).to_contain_text(dependent)
+    finally:
+        sweep_control.delete(served, sweep)
 
 
 def test_the_live_page_names_the_sites(page, served):

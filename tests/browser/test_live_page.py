@@ -29,16 +29,21 @@ def running(store, experiment):
             worker.join()
 
 
-def test_clone_opens_the_form_while_the_page_refreshes(page, served):
-    with running(served, small(name="Busy", rounds=5000, defense="flame", attacks=FLIPPERS)) as run:
-        for _ in range(2):
+def clone_a_running_run(page, store, times):
+    with running(store, small(name="Busy", rounds=5000, defense="flame", attacks=FLIPPERS)) as run:
+        for attempt in range(times):
             page.goto(f"/live?run={run.id}")
             expect(page.get_by_text("has no controls, so it cannot be judged")).to_be_visible()
             expect(plot(page, "Who points which way")).to_be_visible()
+            page.wait_for_timeout(1000 * attempt / times)  # each click meets another moment between two refreshes
             page.get_by_role("button", name="Clone").click()
             expect(page.get_by_role("button", name="Launch")).to_be_visible()
             page.wait_for_timeout(1000)  # a late refresh would blank the page only now
             expect(page.get_by_label("Name", exact=True)).to_have_value("Busy (copy)")
+
+
+def test_clone_opens_the_form_while_the_page_refreshes(page, served):
+    clone_a_running_run(page, served, times=2)
 
 
 def test_a_story_stays_open_at_its_round_while_the_run_goes_on_and_ends(page, served):

@@ -149,7 +149,7 @@ def test_a_stack_of_flames_steps_is_flame():
         (["median", "nnm"], "already made one update"),
         (["bucketing", "foolsgold"], "follows single clients"),
         ([{"name": "bucketing", "s": 3}, {"name": "krum", "f": 1}], "leave 4 of 10"),
-        ([], "at least 1"),
+        ([], "Give 1 or more"),
     ],
 )
 def test_a_stack_that_cannot_work_is_refused(stages, cause):

@@ -112,7 +112,11 @@ def test_a_killed_server_shows_as_interrupted(home):
 
 
 def test_the_federation_outlives_its_deleted_run(store):
-    _, model = federate(lambda round: store.delete(1) if round == 2 else None)
+    def delete_in_round_two(round):
+        if round == 2:
+            store.delete(1)
+
+    _, model = federate(delete_in_round_two)
     assert model["b"] == pytest.approx(0.4, abs=0.1)
     assert store.every() == []
     assert not store.run_folder(1).exists()

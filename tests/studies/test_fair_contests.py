@@ -150,7 +150,7 @@ def test_an_interval_stays_within_what_a_difference_can_be():
 def test_a_contest_that_lost_runs_is_marked_everywhere_and_can_be_mended(store):
     grid = {"defense": ["median", "fedavg"], "attacks.0.clients": [1, 3]}
     before = contest(store, grid)
-    store.remove([before.sweep.cells[1]["controls"]["attack_free"]])
+    store.delete(before.sweep.cells[1]["controls"]["attack_free"])
     damaged = SweepResults(stored_sweep.load(store, before.sweep.id))
     assert damaged.texts("harm").iloc[1].tolist() == ["control deleted"] * 2
     assert (damaged.winning_run(), set(damaged.ranking()["Judgment"])) == (None, {"Incomplete"})
@@ -163,7 +163,7 @@ def test_a_contest_that_lost_runs_is_marked_everywhere_and_can_be_mended(store):
 def test_a_contest_is_not_mended_with_other_data(store):
     add_clinics()
     sweep = contest(store, {"defense": ["median"]}, data="clinics", clients=4, rounds=1).sweep
-    store.remove([sweep.cells[0]["run_id"]])
+    store.delete(sweep.cells[0]["run_id"])
     add_clinics(rows=300)
     with pytest.raises(InputError, match="'clinics' has changed"):
         refill(store, stored_sweep.load(store, sweep.id))
@@ -173,7 +173,7 @@ def test_the_same_question_is_the_same_contest(store):
     grid = {"defense": ["median"]}
     first = contest(store, grid).sweep
     other = queued(store, {"defense": ["krum"]})
-    store.remove([first.cells[0]["run_id"]])
+    store.delete(first.cells[0]["run_id"])
     assert queued(store, grid) == first.id != other
     assert not stored_sweep.load(store, first.id).missing
 

@@ -10,6 +10,7 @@ import tomli_w
 from scipy.stats import ttest_rel
 
 from fldash import InputError
+from fldash.core.rng import Streams
 from fldash.core.toml_files import read_toml
 from fldash.presets import preset_names, preset_values
 from fldash.reports import sweep_files
@@ -85,7 +86,8 @@ class Mine(fldash.DataSource):
 
 
 def test_cells_that_cannot_work_or_fail_stop_nothing(store, plugin):
-    plugin.write_text(EXAMPLE + "        assert round.seed != 1, 'unlucky'\n")
+    unlucky = Streams(1, of_defense=True).own_seed
+    plugin.write_text(EXAMPLE + f"        assert round.seed != {unlucky}, 'unlucky'\n")
     done = swept(store, {"seed": [0, 1, 2], "defense": ["drop_long", {"name": "krum", "f": 9}, "median"]}, rounds=1)
     standings = SweepResults(done)
     mine, krum, median = standings.texts("accuracy").iloc[0]

@@ -22,7 +22,7 @@ def test_a_read_only_visitor_starts_and_writes_nothing(store, home, sweep_id, sp
     before = sql(home, "SELECT * FROM runs")
     monkeypatch.setenv("FLDASH_READ_ONLY", "1")
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)  # a page run by itself knows no others
-    for page in ("home", "new", "live", "compare", "demo", "data", "methods"):
+    for page in ("home", "new", "live", "compare", "arena", "demo", "data", "methods"):
         open_page(page)
     sweep = stored_sweep.load(store, sweep_id)
     assert sweep.count("interrupted") == 1
