@@ -147,11 +147,11 @@ def resume_audit(audit: stored_audit.StoredAudit) -> None:
     resume(_writable(), audit)
 
 
-def audit_link(run: Run, label: str = "Try to break it") -> None:
-    """To the form that starts an audit of this run's defense."""
-    if run.has_experiment and run.about["is_defended"] and not is_read_only():
-        link = {"run": str(run.id)}
-        st.page_link("pages/audit.py", label=label, icon=":material/crisis_alert:", query_params=link)
+def audit_button(run: Run) -> None:
+    """Leads to the form that starts an audit of this run's defense."""
+    can_be_audited = run.has_experiment and run.about["is_defended"] and not is_read_only()
+    if can_be_audited and st.button("Try to break it", icon=":material/crisis_alert:"):
+        open_page("audit", run=run.id)
 
 
 def stop_sweep(sweep: stored_sweep.StoredSweep) -> None:

@@ -116,7 +116,7 @@ def _next_steps(standings: SweepResults) -> None:
                 _open(partial(_flower_dialog, stored.runs[run_id]))
             link = {"run": str(run_id)}
             st.page_link("pages/live.py", label="See its worst case", icon=":material/monitoring:", query_params=link)
-            actions.audit_link(stored.runs[run_id])
+            actions.audit_button(stored.runs[run_id])
 
 
 @st.dialog("Use the winner in Flower", width="large")

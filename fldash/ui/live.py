@@ -111,6 +111,8 @@ def _buttons(run: Run, controls: dict[str, Run]) -> None:
     if resumable and not run.is_active and st.button(label, type="primary", icon=":material/play_arrow:"):
         actions.resume(run.id)
         st.rerun()
+    if run.has_ended and not _is_changing(run, controls):
+        actions.audit_button(run)
     if st.button("Clone", icon=":material/content_copy:", help="Open its settings in the form."):
         actions.clone(run)
 
