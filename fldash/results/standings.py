@@ -16,6 +16,15 @@ from fldash.results.stored_sweep import StoredSweep
 from fldash.results.sweep_rows import rows_of
 
 MEASURES = {"harm": "Harm", "accuracy": "Accuracy", "attack_success": "Attack success"}
+RANKING_COLUMNS = [
+    "Defense",
+    "Worst harm",
+    "Against",
+    "Cost with no attack",
+    "Honest left out then",
+    "Compared with the first",
+    "Judgment",
+]
 STATES = {"running": "under way", "queued": "under way", "refused": "cannot work"}
 MARKS = {
     "control_deleted": "control deleted",
@@ -175,7 +184,12 @@ class SweepResults:
                     "Judgment": self._verdict(defense),
                 }
             )
-        return pd.DataFrame(rows)
+        for defense in self.runs.loc[self.runs["outcome"] != "", "defense"].unique():
+            if defense not in self.worst.index:  # its runs were judged, but none has a harm
+                rows.append(
+                    {"Defense": defense, "Compared with the first": "Not ranked", "Judgment": self._verdict(defense)}
+                )
+        return pd.DataFrame(rows, columns=RANKING_COLUMNS).fillna(formatting.MISSING)
 
     def settings(self) -> pd.DataFrame:
         """What each defense assumed and was tuned to, and the warnings of its runs. Empty if there is none of these."""

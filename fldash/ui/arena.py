@@ -83,8 +83,8 @@ def _body(sweep_id: int, was_active: bool) -> None:
         with grid:
             _grid(standings)
         with ranking:
-            if not standings.worst.empty:
-                table(standings.ranking())
+            if not (ranked := standings.ranking()).empty:
+                table(ranked)
             st.caption(f"{arena.RANKING} {arena.SECURE_AGGREGATION}")
         if not (assumptions := standings.settings()).empty:
             st.header("Assumptions and warnings", anchor=False)

@@ -45,6 +45,9 @@ def test_models_that_learned_nothing_have_no_winner(store):
     results = contest(store, {"defense": ["median", "krum"]}, training={"lr": 1e-7})
     assert answer(results).startswith("Inconclusive, as no model did better than guessing")
     assert results.texts("harm").iloc[0].tolist() == ["did not learn"] * 2
+    assert results.ranking()[["Defense", "Compared with the first", "Judgment"]].to_numpy().tolist() == [
+        [defense, "Not ranked", "Inconclusive in 1 of 1 run"] for defense in ("Median", "Krum")
+    ]
     assert results.winning_run() is None
 
 
