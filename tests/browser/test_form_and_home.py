@@ -100,7 +100,7 @@ def test_home_the_form_and_methods_fit_a_phone(browser, server, served):
     run = stored(served, small(name="A long name, " * 5, seed=44))
     with Visitor(browser, server.url, (390, 844), "dark") as visitor:
         page = visitor.page
-        for address, last in [("/new", "of memory a run"), ("/methods", "Trimmed mean"), ("/", f"Run {run.id} ·")]:
+        for address, last in [("/new", "of memory a run"), ("/methods", "settings of krum"), ("/", f"Run {run.id} ·")]:
             page.goto(address)
             expect(page.get_by_text(last).first).to_be_visible()
             settle(page)

@@ -11,7 +11,8 @@ from tests.browser.driver import Visitor, plot, serve
 from tests.helpers import ROOT
 
 
-def test_a_wheel_works_outside_the_checkout(browser, tmp_path, home):
+def test_a_wheel_works_outside_the_checkout(browser, tmp_path, home, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
     folder = tmp_path / "venv"
     venv.create(folder)

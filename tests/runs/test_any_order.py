@@ -4,7 +4,7 @@ import os
 import tempfile
 from functools import cache
 
-from hypothesis import seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -175,11 +175,18 @@ class Home(RuleBasedStateMachine):
     def _check_sweep(self, sweep):
         assert missing(sweep) <= self.deleted
         assert len({run.versions["data"] for run in sweep.runs.values()}) <= 1
-        is_finished = all(run.has_ended for run in sweep.runs.values())
-        if not missing(sweep) and (is_finished or sweep.id in self.conclusions):
+        is_finished = not missing(sweep) and all(run.has_ended for run in sweep.runs.values())
+        if is_finished:
             conclusion = SweepResults(sweep).conclusion()
             assert self.conclusions.setdefault(sweep.id, conclusion) == conclusion
+        elif sweep.id in self.conclusions:
+            # It has lost runs, or is computing them again. Until then it says so, or nothing.
+            marks = ("This contest is incomplete",) if missing(sweep) else ("So far", "Inconclusive")
+            conclusion = SweepResults(sweep).conclusion()
+            assert conclusion or not missing(sweep)
+            assert all(sentence.startswith(marks) for sentence in conclusion)
 
 
 TestHome = seed(0)(Home).TestCase
-TestHome.settings = settings(max_examples=20, stateful_step_count=20)
+# Shrinking a failure would take minutes. The steps that led to it are printed all the same.
+TestHome.settings = settings(max_examples=20, stateful_step_count=20, phases=[Phase.generate])

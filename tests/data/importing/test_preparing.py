@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,12 +86,11 @@ def test_a_full_disk_leaves_the_earlier_data_whole(home, monkeypatch):
     add_clinics()
     digest = DataSource.parse("clinics").load().digest
 
-    def half_written(arrays, path, header):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(imported_files, "save_file", half_written)
-    with pytest.raises(InputError, match="nothing was imported"):
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(InputError, match=r"Nothing was imported.*No space left"):
         add_clinics(seed=1)
     assert [path.name for path in (home / "imported").iterdir()] == ["clinics.safetensors"]
     assert DataSource.parse("clinics").load().digest == digest
