@@ -117,9 +117,7 @@ def _worst(findings: Findings, worst: Worst) -> None:
         plain(" ".join(audit_words.evidence(findings)), "quiet")
         link = {"run": str(worst.run.id)}
         with st.container(horizontal=True):
-            st.page_link(
-                "pages/live.py", label="See the run", icon=":material/monitoring:", query_params=link
-            )
+            st.page_link("pages/live.py", label="See the run", icon=":material/monitoring:", query_params=link)
             if presentable.is_ready(store, worst.run):
                 st.page_link("pages/demo.py", label="Present it", icon=":material/co_present:", query_params=link)
     if shown:
