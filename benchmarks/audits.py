@@ -52,7 +52,8 @@ def audited(requests: Iterable[Request]) -> Iterator[Findings]:
     while waiting or begun:
         while waiting and len(begun) < 2:
             begun.append(launch.launch_audit(store, launch.prepare(waiting.pop(0))))
-        if [steward.tend(store, audit_id) for audit_id in begun][0].is_active:
+        first, *_ = (steward.tend(store, audit_id) for audit_id in begun)
+        if first.is_active:
             time.sleep(1)
         else:
             findings = Findings(stored_audit.load(store, begun.pop(0)))

@@ -1,6 +1,9 @@
 """Starting an audit, taking it one step further, and mending one that has lost runs."""
 
+import json
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from fldash.core import formatting
@@ -15,6 +18,7 @@ from fldash.studies import sweep_control
 from fldash.studies.audits import scoring, steps
 from fldash.studies.audits.cells import Wanted, batch_of
 from fldash.studies.audits.request import CONFIRMATION_SEEDS, FINALIST_SEEDS, Request
+from fldash.studies.audits.search import Search
 from fldash.studies.audits.space import Space
 from fldash.studies.cells import Batch, core_seconds
 from storage import sweeps
@@ -55,7 +59,7 @@ class Prepared:
 
 def prepare(request: Request, cores: int | None = None) -> Prepared:
     space, window = Space(request), max(SMALLEST_WINDOW, min(cores or pool.capacity(), request.options.budget // 3))
-    tries = steps.next_tries(space, [], window) if space.attacks else []
+    tries = steps.next_tries(Search(space), [], window) if space.attacks else []
     if not tries:
         raise InputError("No attack fits this experiment at this threat level.")
     return Prepared(request, batch_of(request, [*tries, *steps.checks(space)]), window)
@@ -123,6 +127,12 @@ def _is_pointless(audit: StoredAudit) -> bool:
     return len(audit.failures) >= MOST_FAILURES or bool(clean and clean.has_ended and not has_learned(clean))
 
 
+@lru_cache(maxsize=4)
+def _search(definition: str, home: Path, audit_id: int) -> Search:
+    """Kept for each audit, since finding out which attacks fit takes as long as a small run."""
+    return Search(Space(Request.stored(json.loads(definition))))
+
+
 def advance(store: RunStore, audit: StoredAudit) -> tuple[Batch, dict[str, Any]]:
     """Note the harm of the runs that have ended. Returns the runs to add, and the changes to its progress."""
     ready = [trial for trial in audit.trials if trial.can_be_settled]
@@ -130,6 +140,6 @@ def advance(store: RunStore, audit: StoredAudit) -> tuple[Batch, dict[str, Any]]
     if _is_pointless(audit):
         _settle(store, audit, {trial.place: {"ended_early": True} for trial in audit.trials if not trial.is_settled})
         return Batch(), {"is_open": False}
-    request = Request.stored(audit.definition)
-    step = steps.next_step(request, audit.trials, audit.progress["window"])
-    return batch_of(request, step.wanted), {"is_open": not step.is_last, "worst": step.worst}
+    search = _search(json.dumps(audit.definition), store.folder, audit.id)
+    step = steps.next_step(search, audit.trials, audit.progress["window"])
+    return batch_of(search.request, step.wanted), {"is_open": not step.is_last, "worst": step.worst}

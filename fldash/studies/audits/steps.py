@@ -41,9 +41,9 @@ def checks(space: Space) -> list[Wanted]:
     return [*undefended, Wanted("cost", None, 0, seed)]
 
 
-def next_tries(space: Space, tries: Sequence[Trial], window: int) -> list[Wanted]:
+def next_tries(searcher: search.Search, tries: Sequence[Trial], window: int) -> list[Wanted]:
     """Each is chosen from the tries that lie `window` or more before it, so it does not matter which ends first."""
-    request, searcher = space.request, search.Search(space)
+    request = searcher.request
     begun, wanted = list(tries), []
     while len(begun) < request.options.budget:
         known = begun[: max(0, len(begun) - window + 1)]
@@ -114,9 +114,10 @@ def _confirmed(request: Request, later: _Later, tries: Sequence[Trial]) -> tuple
     return None if harm is None else (winner, harm)
 
 
-def next_step(request: Request, trials: Sequence[Trial], window: int) -> Step:
+def next_step(searcher: search.Search, trials: Sequence[Trial], window: int) -> Step:
+    request = searcher.request
     tries = [trial for trial in trials if trial.stage == "try"]
-    if len(tries) < request.options.budget and (wanted := next_tries(Space(request), tries, window)):
+    if len(tries) < request.options.budget and (wanted := next_tries(searcher, tries, window)):
         return Step(wanted)
     if not all(trial.is_settled for trial in trials):
         return Step([])
