@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fldash.results import stored_audit
-from fldash.results.judgment import SLIGHT_HARM, Outcome, has_learned, judge, outcome_of, score, success
+from fldash.results.judgment import SERIOUS_HARM, SLIGHT_HARM, Outcome, has_learned, outcome_of, score, success
 from fldash.results.left_out import over_all_rounds
 from fldash.results.stored_audit import StoredAudit, Trial
 from fldash.runs import Run
@@ -132,8 +132,7 @@ class Findings:
     @property
     def ladder(self) -> list[Trial]:
         """The worst attack by its number of attackers, all on one fresh seed."""
-        rungs = [*self._of_worst_attack("ladder"), *(self.worst.trials[:1] if self.worst else [])]
-        return sorted(rungs, key=lambda trial: trial.attackers)
+        return sorted(self._of_worst_attack("ladder"), key=lambda trial: trial.attackers)
 
     @property
     def cost(self) -> float | None:
@@ -142,13 +141,13 @@ class Findings:
 
     @cached_property
     def goals_that_work(self) -> set[str]:
-        """Those for which some attack did harm with no defense."""
-        goals = {trial.goal for trial in self.audit.at("undefended") if (trial.harm or 0) > SLIGHT_HARM}
-        for trial in self.worst.trials if self.worst else []:
-            judgment = judge(trial.run, trial.controls) if trial.run else None
-            for goal in judgment.goals if judgment else ():
-                if (goal.threat or 0) > SLIGHT_HARM:
-                    goals.add("accuracy" if goal.attack is None else trial.goal)
+        """Those for which some attack did serious harm with no defense. Else even no defense would hold."""
+        goals = {trial.goal for trial in self.audit.at("undefended") if (trial.harm or 0) > SERIOUS_HARM}
+        if worst := self.worst:
+            if worst.accuracy("attack_free") - worst.accuracy("undefended") > SERIOUS_HARM:
+                goals.add("accuracy")
+            if (worst.success("undefended") or 0) - (worst.success("attack_free") or 0) > SERIOUS_HARM:
+                goals.add(worst.words["goal"])
         return {goal for goal in goals if goal}
 
     @cached_property

@@ -64,7 +64,7 @@ def _why_inconclusive(findings: Findings, reason: str) -> str:
         return f"{cause}, so an attack on it shows nothing. {outcome.how_to_learn(audit.clean)}"
     if reason == "failed_undefended":
         return (
-            f"No attack did over {_points(SLIGHT_HARM)} points of harm even with no defense, so this says nothing "
+            f"No attack did over {100 * SERIOUS_HARM:.0f} points of harm even with no defense, so this says nothing "
             f"about {audit.defense}. Try more attackers or more rounds."
         )
     cause = audit.progress.get("problem") or next(iter(audit.failures), "")
@@ -135,13 +135,11 @@ def doubts(findings: Findings) -> list[str]:
         others = [trial.harm or 0 for trial in audit.trials if trial.stage not in ("undefended", "cost")]
         if outcome_of(max(others)) == "broken":
             lines.append(f"A single run did {_points(max(others))} points. That was not confirmed, but can happen.")
-    same_seed = worst.trials[0].harm or 0
+    same_seed = next((rung.harm or 0 for rung in findings.ladder if rung.attackers == worst.attackers), 1)
     for rung in findings.ladder:
-        harm = rung.harm or 0
-        breaks_too = findings.breaking_share and outcome_of(harm) == "broken"
-        if rung.attackers < worst.attackers and (harm > same_seed + SLIGHT_HARM or breaks_too):
-            who = formatting.plural(rung.attackers, "attacker")
-            lines.append(f"On one seed {who} did {_points(harm)} points, so the search has not found the worst.")
+        if rung.attackers < worst.attackers and (harm := rung.harm or 0) > same_seed + SLIGHT_HARM:
+            more = f"{formatting.plural(rung.attackers, 'attacker')} did {_points(harm)} points"
+            lines.append(f"On one seed {more}, and {worst.attackers} did {_points(same_seed)}. The worst may be worse.")
     for other in findings.weaker_that_did_more():
         more = _points(other.worst.harm if other.worst else 0)
         lines.append(f"Audit {other.audit.id} did {more} points with attackers no stronger, so this figure is too low.")

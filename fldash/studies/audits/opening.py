@@ -3,6 +3,7 @@
 from itertools import cycle, zip_longest
 from typing import Any
 
+from fldash.attacks.triggers.base import Trigger
 from fldash.studies.audits.space import Recipe, Space
 
 SHARE_OF_BUDGET = 0.5
@@ -47,7 +48,7 @@ def _against_accuracy(attack: str, settings: Settings) -> Settings:
 def _backdoors(space: Space) -> list[Settings]:
     if "backdoor" not in space.attacks:
         return []
-    stand_ins = cycle(space.triggers)
+    stand_ins = cycle(sorted(space.triggers, key=lambda name: not Trigger.registered()[name].leaves_mark))
     rows = [
         (
             trigger if trigger in space.triggers else next(stand_ins),

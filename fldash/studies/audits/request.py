@@ -20,9 +20,12 @@ from fldash.engine.plan import preflight
 from fldash.runs.launch import control_experiments
 
 RECORDS_A_TRY = 6
+SILENT = {"name": "label_flip", "untargeted": True}
+"""Stands for any attack. It fits all data and every threat level."""
 FINALIST_SEEDS = (1001, 1002)
 CONFIRMATION_SEEDS = (2001, 2002, 2003)
-"""Both are added to the experiment's seed, on which the search runs."""
+LADDER_SEEDS = (3001,)
+"""All are added to the experiment's seed, on which the search runs."""
 
 
 class Options(Settings):
@@ -84,6 +87,7 @@ class Request:
                 f"Of these {clients} clients at most {self._room} can attack, since harm is measured against the rest."
             )
             raise InputError(Problem("attackers", f"{cause} {'Lower this' if self._room else 'Add clients'}."))
+        self.attacked(SILENT, self.most_attackers)  # raises for sites that do not exist
 
     @classmethod
     def stored(cls, definition: dict[str, Any]) -> Self:
@@ -131,6 +135,5 @@ class Request:
 
     def attack_free(self, attackers: int, seed: int) -> Experiment:
         """Silent attackers leave the same model whatever their attack is, so all tries on a seed can share it."""
-        silent = {"name": "label_flip", "untargeted": True}
-        experiment = self.attacked(silent, attackers, seed=seed, record_every=self.record_every)
+        experiment = self.attacked(SILENT, attackers, seed=seed, record_every=self.record_every)
         return control_experiments(preflight(experiment))["attack_free"]

@@ -40,6 +40,11 @@ def _suggest(trial: BaseTrial, name: str, options: Options) -> Any:
     return trial.suggest_float(name, low, high, log=low > 0)
 
 
+def _worth(trial: Trial) -> float:
+    """The same harm by fewer attackers is the better attack."""
+    return (trial.harm or 0) / trial.attackers
+
+
 def worst_first(trials: Sequence[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if trial.harm is not None), key=lambda trial: -(trial.harm or 0))
 
@@ -57,20 +62,20 @@ class Search:
     def _opening(self) -> list[Recipe]:
         return [] if self.request.options.sampler == "random" else opening(self.space)
 
-    def attackers(self, known: Sequence[Trial], begun: Sequence[Trial]) -> int:
+    def attackers(self, known: Sequence[Trial]) -> int:
         """With no number asked for: a bisection between the most that failed and the fewest that broke it."""
         options, most = self.request.options, self.request.most_attackers
         fewest = min((trial.attackers for trial in known if (trial.harm or 0) > CLEAR_BREAK), default=None)
         if options.attackers or fewest is None:
             return most
         enough = max(CARRIED_OVER, options.budget // (2 + math.ceil(math.log2(most))))
-        tries = Counter(trial.attackers for trial in begun)
+        tries = Counter(trial.attackers for trial in known)
         failed = max((count for count in tries if count < fewest and tries[count] >= enough), default=0)
         return max(1, (failed + fewest) // 2)
 
     def propose(self, known: Sequence[Trial], begun: Sequence[Trial]) -> Proposal | None:
         """From the harm of the `known` tries, one that is none of those `begun`. None if the space is used up."""
-        attackers = self.attackers(known, begun)
+        attackers = self.attackers(known)
         taken = [trial.attack for trial in begun if trial.attackers == attackers]
         for proposal in self._candidates(known, begun, attackers):
             attack = proposal.recipe.attack
@@ -80,7 +85,7 @@ class Search:
 
     def _candidates(self, known: Sequence[Trial], begun: Sequence[Trial], attackers: int) -> Iterator[Proposal]:
         with_more = [trial for trial in known if trial.attackers > attackers and (trial.harm or 0) > CLEAR_BREAK]
-        for trial in worst_first(with_more)[:CARRIED_OVER]:
+        for trial in sorted(with_more, key=_worth, reverse=True)[:CARRIED_OVER]:
             yield Proposal(Recipe(trial.attack or {}, trial.choices or {}), attackers)
         opened = max((trial.opening for trial in begun if trial.opening is not None), default=-1)
         for place, recipe in list(enumerate(self._opening))[opened + 1 :]:
@@ -112,7 +117,7 @@ class Search:
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):
             replay = FixedTrial(trial.choices or {})
             self.space.draw(partial(_suggest, replay))
-            worth = trial.harm / trial.attackers
+            worth = _worth(trial)
             told = optuna.trial.create_trial(params=replay.params, distributions=replay.distributions, value=worth)
             study.add_trial(told)
 

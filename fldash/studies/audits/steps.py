@@ -9,7 +9,7 @@ from fldash.results.stored_audit import Trial
 from fldash.studies.audits import search
 from fldash.studies.audits.cells import Wanted
 from fldash.studies.audits.opening import plainest
-from fldash.studies.audits.request import CONFIRMATION_SEEDS, FINALIST_SEEDS, Request
+from fldash.studies.audits.request import CONFIRMATION_SEEDS, FINALIST_SEEDS, LADDER_SEEDS, Request
 from fldash.studies.audits.space import Space
 
 MOST_FINALISTS = 4
@@ -31,7 +31,10 @@ def finalist_count(request: Request) -> int:
 
 def ladder_counts(request: Request, attackers: int) -> list[int]:
     most = request.most_attackers
-    return sorted({-(-most * rung // RUNGS) for rung in range(1, RUNGS + 1)} - {attackers})
+    counts = {-(-most * rung // RUNGS) for rung in range(1, RUNGS + 1)}
+    if not request.options.attackers:
+        counts |= {attackers, max(1, attackers - 1)}
+    return sorted(counts) if len(counts) > 1 else []
 
 
 def checks(space: Space) -> list[Wanted]:
@@ -97,6 +100,25 @@ def _counts_to_confirm(tries: Sequence[Trial]) -> list[int]:
     return sorted({*broke[: MOST_COUNTS_CONFIRMED - 1], max(trial.attackers for trial in scored)})
 
 
+def _on_fresh_seeds(request: Request, later: _Later, winner: Trial, attackers: int) -> float | None:
+    seeds = request.seeds(CONFIRMATION_SEEDS)
+    return later.mean_harm([Wanted("confirmation", winner.attack, attackers, seed) for seed in seeds])
+
+
+def _fewest_attackers(request: Request, later: _Later, winner: Trial) -> int:
+    """The winner's own number, unless the breaking share is sought and its ladder shows that fewer will do."""
+    (seed,) = request.seeds(LADDER_SEEDS)
+    counts = ladder_counts(request, winner.attackers)
+    harms = {count: later.harm(Wanted("ladder", winner.attack, count, seed)) for count in counts}
+    if request.options.attackers:
+        return winner.attackers
+    for count in counts:
+        is_lead = not later.missing and count < winner.attackers and outcome_of(harms[count] or 0) == "broken"
+        if is_lead and outcome_of(_on_fresh_seeds(request, later, winner, count) or 0) == "broken":
+            return count
+    return winner.attackers
+
+
 def _confirmed(request: Request, later: _Later, tries: Sequence[Trial]) -> tuple[Trial, float] | None:
     """The worst of these tries on other seeds, and its harm on fresh ones. None while runs are missing."""
     finalists = _finalists(tries, finalist_count(request))
@@ -109,8 +131,7 @@ def _confirmed(request: Request, later: _Later, tries: Sequence[Trial]) -> tuple
         overall = [(one.harm or 0) + len(seeds) * (mean or 0) for one, mean in zip(finalists, means, strict=True)]
         finalists = [finalists[overall.index(max(overall))]]
     winner = finalists[0]
-    seeds = request.seeds(CONFIRMATION_SEEDS)
-    harm = later.mean_harm([Wanted("confirmation", winner.attack, winner.attackers, seed) for seed in seeds])
+    harm = _on_fresh_seeds(request, later, winner, winner.attackers)
     return None if harm is None else (winner, harm)
 
 
@@ -132,9 +153,7 @@ def next_step(searcher: search.Search, trials: Sequence[Trial], window: int) -> 
         winner, harm = confirmed
         if outcome_of(harm) == "broken":
             break
-    seed = request.seeds(CONFIRMATION_SEEDS)[0]
-    for attackers in ladder_counts(request, winner.attackers):
-        later.harm(Wanted("ladder", winner.attack, attackers, seed))
+    attackers = _fewest_attackers(request, later, winner)
     if later.missing:
         return Step(later.missing)
-    return Step([], is_last=True, worst={"attack": winner.attack, "attackers": winner.attackers})
+    return Step([], is_last=True, worst={"attack": winner.attack, "attackers": attackers})

@@ -1,0 +1,31 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.browser.driver import plot, settle, traces
+from tests.helpers import HOSTILE_NAME, small, stored
+
+
+def test_a_defended_run_leads_to_the_attack_that_breaks_it(page, served):
+    attacks = [{"name": "backdoor", "clients": 4}]
+    run = stored(served, small(name=HOSTILE_NAME, defense="median", attacks=attacks, rounds=6), controls=True)
+    page.goto(f"/live?run={run.id}")
+    page.get_by_role("button", name="Try to break it").click()
+    page.get_by_text("Only change their samples").click()
+    page.get_by_text("Quick: 20 tries").click()
+    expect(page.get_by_text(re.compile("^20 tries. Controls and confirmation come on top"))).to_be_visible()
+    settle(page)
+    page.get_by_role("button", name="Start the audit").click()
+    claim = "Against Median, 4 of 10 clients who can only change their own samples can plant a backdoor"
+    expect(page.get_by_text(claim)).to_be_visible(timeout=180_000)
+    expect(page.get_by_role("img", name=re.compile("with the mark"))).to_be_visible()
+    expect(page.get_by_role("link", name="Present it")).to_be_visible()
+    expect(plot(page, "How many attackers")).to_be_visible()
+    assert sum(len(trace["x"]) for trace in traces(page, "Every try")[1:]) == 20
+
+    page.reload()
+    dot = plot(page, "Every try").locator(".point").first
+    dot.scroll_into_view_if_needed()
+    settle(page)
+    dot.click(force=True)
+    expect(page.get_by_role("heading", name=re.compile("Audit of Median, try"))).to_be_visible()
