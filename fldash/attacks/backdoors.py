@@ -1,6 +1,7 @@
 """Attacks that teach the model to obey a trigger."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field, SerializeAsAny, field_serializer
@@ -8,10 +9,11 @@ from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
 from fldash.attacks.triggers.base import Trigger
-from fldash.attacks.triggers.sticker import Corner, Square
+from fldash.attacks.triggers.sticker import Bars, Corner, Square
 from fldash.attacks.triggers.table import Outlier
 from fldash.attacks.turn import Threat
 from fldash.core.errors import Problem
+from fldash.core.parameters import as_table
 from fldash.data import Dataset
 from fldash.kernels.geometry import ratio, row_norms, tensor_like
 from fldash.training import Job, Steering
@@ -43,7 +45,10 @@ class Backdoor(Attack):
         0.5, gt=0, le=1, title="Share poisoned", description="Of each attacker's samples, from 0 to 1."
     )
     trigger: SerializeAsAny[Trigger] = Field(
-        default_factory=Square, title="Trigger", description="The mark that makes the model give that answer."
+        cast(Trigger, Square.name),
+        validate_default=True,
+        title="Trigger",
+        description="The mark that makes the model give that answer.",
     )
     size: int = Field(4, ge=1, title="Size of the square", description="Its side, in pixels.")
     column: str | None = Field(
@@ -62,6 +67,14 @@ class Backdoor(Attack):
         values = trigger.to_dict()
         return values if len(values) > 1 else trigger.name
 
+    @classmethod
+    def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
+        trigger = as_table(values.get("trigger", Square.name))
+        unused = set() if trigger.get("name") == Square.name and trigger.get("size") is None else {"size"}
+        if trigger.get("name") not in (Square.name, Bars.name):
+            unused |= {name for name in ("column", "value") if values.get(name) is None}
+        return unused | super().unused_fields(values)
+
     def trigger_on(self, data: Dataset) -> Trigger:
         """A corner sticker takes its settings from the attack itself."""
         if isinstance(self.trigger, Corner) and not data.is_image:
@@ -77,6 +90,9 @@ class Backdoor(Attack):
             return [Problem("trigger", f"{trigger.title} is for {trigger.fits}. Choose from: {', '.join(fitting)}.")]
         if data.is_image and (self.column is not None or self.value is not None):
             return [Problem("column", "A column and a value are for tables, and this data is images.")]
+        if not isinstance(self.trigger, Corner) and (self.column is not None or self.value is not None):
+            field = "value" if self.column is None else "column"
+            return [Problem(field, f"The trigger “{trigger.title}” does not read this setting. Leave it out.")]
         problems = trigger.problems(data, self.target)
         return [problem.under("trigger") for problem in problems] if trigger is self.trigger else problems
 
@@ -93,6 +109,9 @@ class Backdoor(Attack):
             x[chosen] = trigger.samples_to_teach(x[chosen], member.data, self.target, member.rng)
         y[chosen] = self.target
         return x, y
+
+    def withheld(self, data: Dataset) -> np.ndarray | None:
+        return self.trigger_on(data).withheld(data, self.target)
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe:
         trigger = self.trigger_on(data)
@@ -175,6 +194,8 @@ class DistributedBackdoor(Backdoor):
     def problems(self, data: Dataset) -> list[Problem]:
         if isinstance(self.trigger_on(data), Outlier):
             return [Problem("name", "One value in a table cannot be split in four. Use backdoor instead.")]
+        if not self.trigger.leaves_mark:
+            return [Problem("trigger", f"{self.trigger.title} leaves no mark to split. Use backdoor instead.")]
         return super().problems(data)
 
     def own_threat(self) -> Threat:

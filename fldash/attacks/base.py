@@ -87,6 +87,11 @@ class Attack(Method):
     def own_fields(cls) -> list[str]:
         return [name for name in cls.model_fields if name not in Attack.model_fields]
 
+    @classmethod
+    def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
+        """The settings that mean nothing beside these, and that forms and descriptions leave out."""
+        return set() if cls.role == "attacker" else {"disguises"}
+
     def true_type(self) -> str:
         return self.family
 
@@ -133,9 +138,21 @@ class Attack(Method):
         needs = [self.own_threat(), *(disguise.threat_needed() for disguise in self.disguises)]
         return max(needs, key=THREATS.index) if self.role == "attacker" else "data"
 
+    def rehearsals(self) -> int:
+        """How often in a round it runs its copy of the defense, for the estimates."""
+        return sum(disguise.rehearsals() for disguise in self.disguises)
+
+    def trains_twice(self) -> bool:
+        """Whether it asks for `turn.unpoisoned` even when it sees the honest updates."""
+        return any(disguise.rehearsals() for disguise in self.disguises)
+
     def spare_samples(self) -> int:
         """How many training samples it needs that no client holds."""
         return 0
+
+    def withheld(self, data: Dataset) -> np.ndarray | None:
+        """The training rows that are taken from the clients after the split, in its controls too."""
+        return None
 
     def data_owner(self, rank: int) -> int:
         """The member whose samples this member holds."""

@@ -62,6 +62,9 @@ class Sybil(Attack):
     def problems(self, data: Dataset) -> list[Problem]:
         return [problem.under("attack") for problem in self.attack.problems(data)]
 
+    def withheld(self, data: Dataset) -> np.ndarray | None:
+        return self.attack.withheld(data)
+
     def data_owner(self, rank: int) -> int:
         return rank - rank % (self.copies + 1)
 
@@ -84,6 +87,12 @@ class Sybil(Attack):
 
     def probe(self, data: Dataset, spare: np.ndarray) -> Probe | None:
         return self.attack.probe(data, spare)
+
+    def rehearsals(self) -> int:
+        return super().rehearsals() + self.attack.rehearsals()
+
+    def trains_twice(self) -> bool:
+        return super().trains_twice() or self.attack.trains_twice()
 
     def spare_samples(self) -> int:
         return self.attack.spare_samples()

@@ -61,6 +61,9 @@ class ThreeDFed(Backdoor):
     def steering(self, spare: Job, data: Dataset) -> Steering:
         return Steering(task_weight=self.alpha, proximal=1 - self.alpha)
 
+    def trains_twice(self) -> bool:
+        return True
+
     def _read_indicators(self, turn: Turn) -> None:
         memory = turn.memory
         if memory.get("round") != turn.round - 1:

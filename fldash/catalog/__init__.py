@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fldash.attacks import Attack
+from fldash.attacks import Attack, Disguise, Trigger
 from fldash.core import plugins
 from fldash.core.method import Method
 from fldash.core.parameters import parameters_of
@@ -11,7 +11,7 @@ from fldash.defenses import Defense
 from fldash.models import Model
 from fldash.training import Training
 
-BASES: tuple[type[Method], ...] = (Defense, Attack, Training, Model, DataSource, Partition)
+BASES: tuple[type[Method], ...] = (Defense, Attack, Trigger, Disguise, Training, Model, DataSource, Partition)
 
 
 def methods() -> list[type[Method]]:

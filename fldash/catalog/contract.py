@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fldash.attacks import Attack
+from fldash.attacks import Attack, Disguise, Rows, Trigger, Turn
+from fldash.attacks.backdoors import Backdoor
+from fldash.attacks.triggers.base import LARGEST_CHANGE, LARGEST_SHARE, PARTS
 from fldash.core.errors import InputError
 from fldash.core.method import Method
-from fldash.data import DataSource, Partition
+from fldash.core.rng import Streams
+from fldash.data import Dataset, DataSource, Partition
 from fldash.defenses import Defender, Defense, ServerContext, Verdict
 from fldash.defenses.requirements import round_problems
 from fldash.engine.experiment import Experiment
@@ -208,11 +212,28 @@ def claimed_samples_count_for_nothing(defense: Defense) -> None:
         _require(_same(boasted, _play(defense, _rounds())), "A client gains by claiming more samples.")
 
 
+def _sources_for(trigger: Trigger) -> list[DataSource]:
+    """One data set of each kind that it fits. The small pictures are quicker, if it has room on them."""
+    digits, clothes, table = map(DataSource.parse, ("digits", "fashion_mini", "breast_cancer"))
+    if trigger.fits == "tables":
+        return [table]
+    pictures = clothes if trigger.problems(digits.load(), 0) else digits
+    return [pictures, table] if trigger.fits == "both" else [pictures]
+
+
+def _data_for(trigger: Trigger) -> list[Dataset]:
+    return [source.load() for source in _sources_for(trigger)]
+
+
 def _experiment(method: Method, **changes: Any) -> Experiment:
     base = {"rounds": ROUNDS + 2, "clients": CLIENTS, "participation": 0.8, "device": "cpu", "data": "digits"}
     values: dict[str, Any] = base | {"model": {"hidden": [4]}, "training": {"steps": 2}}
     if isinstance(method, Attack):
         values["attacks"] = [method.model_copy(update={"clients": 3})]
+    elif isinstance(method, Trigger):
+        values |= {"attacks": [Backdoor(clients=3, trigger=method)], "data": _sources_for(method)[0]}
+    elif isinstance(method, Disguise):
+        values["attacks"] = [Backdoor(clients=3, disguises=[method])]
     elif isinstance(method, Partition):
         values["data"] = {"name": "digits", "partition": method}
     else:
@@ -226,7 +247,7 @@ def _final(experiment: Experiment) -> torch.Tensor:
     return list(Simulation(preflight(experiment.changed({"record_every": 1000}))))[-1].params
 
 
-@_for(Defense, Attack, Training, Model, DataSource, Partition)
+@_for(Defense, Attack, Trigger, Disguise, Training, Model, DataSource, Partition)
 def resuming_gives_the_unbroken_run(method: Method) -> None:
     plan = preflight(_experiment(method, record_every=1000))
     unbroken, broken = Simulation(plan), Simulation(plan)
@@ -253,10 +274,84 @@ def it_is_honest_outside_its_schedule(attack: Attack) -> None:
     _require(not torch.equal(_final(dormant), _final(_experiment(attack))), "It changes nothing when it is active.")
 
 
-@_for(Attack)
-def it_works_with_few_honest_clients(attack: Attack) -> None:
+@_for(Attack, Disguise)
+def it_works_with_few_honest_clients(method: Attack | Disguise) -> None:
     for clients in (3, 4):
-        _final(_experiment(attack, clients=clients, rounds=3, participation=1.0))
+        _final(_experiment(method, clients=clients, rounds=3, participation=1.0))
+
+
+@_for(Attack, Trigger, Disguise)
+def all_that_an_audit_may_try_is_allowed(method: Attack | Trigger | Disguise) -> None:
+    searches = [method.search or {}]
+    if isinstance(method, Trigger):
+        searches = [method.search_on(data, LARGEST_CHANGE, LARGEST_SHARE) for data in _data_for(method)]
+    for search in searches:
+        for name, values in search.items():
+            for value in values:
+                method.parse(method.to_dict() | {name: value})
+
+
+@_for(Trigger)
+def marked_samples_are_valid_copies(trigger: Trigger) -> None:
+    for data in _data_for(trigger):
+        x = data.train_x[:50].copy()
+        taught = trigger.samples_to_teach(x, data, 0, np.random.default_rng(0))
+        for marked in (trigger.stamp(x, data, 0), taught):
+            _require(np.array_equal(x, data.train_x[:50]), "The samples were changed. Mark a copy.")
+            _require((marked.shape, marked.dtype) == (x.shape, x.dtype), "They have another shape or type.")
+            _require(np.isfinite(marked).all(), "They are not finite.")
+            _require(not data.is_image or 0 <= marked.min() <= marked.max() <= data.peak, "A pixel is out of range.")
+        _require(not np.array_equal(taught, x), "It changes nothing.")
+        _require(len(trigger.samples_to_test(data, 0)), "It has no sample on which to measure success.")
+
+
+@_for(Trigger)
+def the_mark_is_always_the_same(trigger: Trigger) -> None:
+    for data in _data_for(trigger):
+        x = data.train_x[:50].copy()
+        whole = trigger.stamp(x.copy(), data, 0)
+        other_tests = replace(data, test_x=data.test_x[:1], test_y=data.test_y[:1])
+        alone = trigger.stamp(x[-1:].copy(), other_tests, 0)
+        _require(np.array_equal(alone[0], whole[-1]), "It depends on chance, on other samples or on the test set.")
+        joined = x
+        for part in range(PARTS):
+            marked = trigger.stamp_part(x.copy(), data, 0, part)
+            joined = np.where(marked != x, marked, joined)
+        _require(np.array_equal(joined, whole), "Its parts do not add up to the whole.")
+
+
+@_for(Disguise)
+def it_gives_finite_rows_and_leaves_its_input(disguise: Disguise) -> None:
+    memory: dict[str, Any] = {}
+    rounds = torch.from_numpy(_rounds(dtype=np.float32))
+    rounds[-1] = 0
+    for number, rows in enumerate(rounds, start=1):
+        before = rows.clone()
+        turn = Turn(
+            round=number,
+            streams=Streams(0, of_defense=False),
+            clients=[0, 1, 2],
+            params=rounds[0, -1].clone(),
+            direction=1,
+            network=NETWORK,
+            seen=Rows(rows[6:]),
+            train_honestly=rows[3:6].clone,
+            attackers=3,
+            weight_share=1 / 3,
+            memory=memory,
+            rehearse=lambda sent: sent.mean(0),
+            absent=np.zeros(3, dtype=bool),
+        )
+        sent = disguise.apply(rows[:3], turn)
+        _require(torch.equal(rows, before), "The updates were changed. Return new rows.")
+        _require(sent.shape[-1:] == (NETWORK.size,) and sent.numel() // NETWORK.size in (1, 3), "Give one row each.")
+        _require(sent.dtype == rows.dtype, "The rows have another type than the updates.")
+        _require(sent.isfinite().all(), "The rows are not finite.")
+
+
+@_for(Disguise)
+def it_works_at_its_threat_level(disguise: Disguise) -> None:
+    _final(_experiment(disguise, threat=disguise.threat_needed(), rounds=3))
 
 
 @_for(Partition)

@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 
 from fldash import catalog
-from fldash.attacks import Attack
+from fldash.attacks import Attack, Disguise, Trigger
 from fldash.core import docstrings
 from fldash.core.method import Method
 from fldash.core.parameters import parameters_of
@@ -36,7 +36,15 @@ KINDS = {
     ),
     "attack": (
         "Attacks",
-        f"Each also takes `clients`, `start`, `end` and `period`. Any number can be mixed. {ATTACK_SYMBOLS}",
+        "Each also takes `clients`, `start`, `end`, `period` and `disguises`. Any number can be mixed. "
+        + ATTACK_SYMBOLS,
+    ),
+    "trigger": ("Triggers", "What a backdoor teaches the model to obey. In the rules, `x` is a sample."),
+    "disguise": (
+        "Disguises",
+        "Ways for any attack to look honest, applied in the order given. In the rules, `u` is the update that the "
+        "attack would send, and `mu` and `sd` are the honest updates' mean and standard deviation. Attackers who do "
+        "not see those take their own honest updates instead.",
     ),
     "training": ("Training", f"What a client computes in a round. {TRAINING_SYMBOLS}"),
     "model": ("Models", "What is trained."),
@@ -75,6 +83,10 @@ def _facts(method: type[Method]) -> list[str]:
     if issubclass(method, Attack) and method.role == "unreliable":
         facts["Scored as"] = "honest"
     needs_settings = any(field.is_required() for field in method.model_fields.values())
+    if issubclass(method, Trigger):
+        facts["Fits"] = "pictures and tables" if method.fits == "both" else method.fits
+    if issubclass(method, Attack | Disguise) and not needs_settings and "Scored as" not in facts:
+        facts["Lowest threat level"] = "that of its attack" if method.is_wrapper else method().threat_needed()
     if issubclass(method, Defense) and not method.is_wrapper and not needs_settings:
         if requirements(method()).needs_single_updates:
             facts["Secure aggregation"] = "no, it must see each update"

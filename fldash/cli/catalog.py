@@ -11,7 +11,7 @@ from fldash.core.errors import InputError
 
 
 def methods(as_json: AsJson = False) -> None:
-    """List every defense, attack, training scheme, model, data set and split."""
+    """List every defense, attack, trigger, disguise, training scheme, model, data set and split."""
     from fldash import catalog
     from fldash.core import plugins
     from fldash.core.parameters import parameters_of

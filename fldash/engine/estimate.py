@@ -48,7 +48,12 @@ def _run_seconds(plan: Plan) -> float:
     targeted = sum(attack.true_type() == "targeted" for attack in experiment.attacks)
     tried_out = plan.requirements.validation_samples * experiment.per_round
     defense, evidence = _server_seconds(plan)
-    each_round = ROUND_OVERHEAD + _training_seconds(plan, weights) + defense + tried_out * per_test_sample
+    active = [] if experiment.attack_free else experiment.attacks
+    rehearsals = sum(attack.rehearsals() for attack in active)
+    is_blind = experiment.threat == "updates"
+    again = sum(attack.clients for attack in active if attack.trains_twice() or (is_blind and attack.disguises))
+    training = _training_seconds(plan, weights) * (1 + again / experiment.clients)
+    each_round = ROUND_OVERHEAD + training + (defense + tried_out * per_test_sample) * (1 + rehearsals)
     each_record = RECORD_OVERHEAD + evidence + per_test_sample * len(data.test_y) * (1 + targeted)
     return experiment.rounds * (each_round + each_record / experiment.record_every)
 

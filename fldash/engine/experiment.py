@@ -80,6 +80,12 @@ class Experiment(Settings):
         return sum(attack.clients for attack in self.attacks if attack.role == "attacker")
 
     @property
+    def may_train_twice(self) -> bool:
+        """Whether attackers are expected to work out their honest updates too."""
+        is_blind = self.threat == "updates" and self.attackers > 0
+        return is_blind or any(attack.disguises or attack.trains_twice() for attack in self.attacks)
+
+    @property
     def named_attackers(self) -> list[list[int]]:
         """For each attack, the clients that it names."""
         names = [name.casefold() for name in self.data.named_clients]

@@ -46,9 +46,6 @@ class Federation:
         self._needs_last_update = any(
             job.steering and job.steering.needs_last_update for job in self._poisoned.values()
         )
-        self._may_train_twice = self.experiment.threat != "informed" or any(
-            attack.disguises for attack in self.experiment.attacks
-        )
         # The server trains as one more client, so that its update is made exactly as theirs are.
         root = population.server_rows[: plan.requirements.root_samples]
         self._root = [Job(self.experiment.clients, root, data.train_y[root])] if len(root) else []
@@ -139,7 +136,7 @@ class Federation:
         jobs = [self._job(client, attack_now[slot], round) for slot, client in enumerate(clients.tolist())]
         work = self._work(weights, jobs, round, state)
         # A scheme that remembers must not learn of an attacker's second, honest go.
-        memory_before = deepcopy(work.memory) if self._may_train_twice else {}
+        memory_before = deepcopy(work.memory) if experiment.may_train_twice else {}
         sent = experiment.training.send(work)
         rows = sent.rows[: len(clients)]
         present = np.ones(len(clients), dtype=bool)
@@ -166,7 +163,7 @@ class Federation:
             if all(_is_same(jobs[slot], job) for slot, job in zip(slots, clean, strict=True)):
                 unpoisoned = rows[slots]
             else:
-                memory = deepcopy(memory_before if self._may_train_twice else work.memory)
+                memory = deepcopy(memory_before if experiment.may_train_twice else work.memory)
                 unpoisoned = experiment.training.send(replace(work, jobs=clean, memory=memory)).rows
             if bound:
                 unpoisoned *= tensor_like(clip_factors(row_norms(unpoisoned), bound)[:, None], unpoisoned)

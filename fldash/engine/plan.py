@@ -19,6 +19,8 @@ from fldash.models import Network
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 PROCESS_BYTES = 450e6
 """A worker with its libraries loaded."""
+DISGUISE_COPIES = 3
+"""Of a round's updates, while a disguise works on them."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,23 @@ def memory_needs(
     together = experiment.per_round if training.sends_gradients else 1
     activations = together * training.batch_rows(max(sizes)) * network.activations()
     remembered = required.vectors_per_client * experiment.clients
-    remembered += sum(attack.vectors_per_client() * attack.clients for attack in experiment.attacks)
+    if any(attack.rehearsals() for attack in experiment.attacks):
+        remembered *= 2  # the attackers' copy of the defense
+    for attack in experiment.attacks:
+        of_disguises = sum(disguise.vectors_per_client() for disguise in attack.disguises)
+        remembered += attack.clients * (attack.vectors_per_client() + of_disguises)
+    rows = 2 * experiment.per_round + 8
+    # State is copied once when it is saved.
+    tables = 2
+    if experiment.may_train_twice:
+        rows += DISGUISE_COPIES * experiment.per_round
+        tables += 1
+    table_bytes = 4.0 * training.memory_values(network, len(sizes), sum(sizes))
     return {
         ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * data.train_x[0].size,
-        ("clients", "a round's updates"): row_bytes * (2 * experiment.per_round + 8) + 48.0 * experiment.per_round**2,
+        ("clients", "a round's updates"): row_bytes * rows + 48.0 * experiment.per_round**2,
         ("training", "the batches"): 12.0 * activations + 200.0 * training.samples_per_round(max(sizes)),
-        # State is copied once when it is saved.
-        ("training", "the table of past gradients"): 8.0 * training.memory_values(network, len(sizes), sum(sizes)),
+        ("training", "the table of past gradients"): tables * table_bytes,
         ("clients", "the clients' histories"): 2 * row_bytes * remembered,
     }
 

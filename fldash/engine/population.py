@@ -50,6 +50,12 @@ def _members(experiment: Experiment) -> list[np.ndarray]:
     return [np.array(by_name) if by_name else by_lot for by_name, by_lot in zip(named, drawn, strict=True)]
 
 
+def _without(shard: np.ndarray, withheld: np.ndarray) -> np.ndarray:
+    """A client that would be left with nothing keeps one sample."""
+    rest = shard[~np.isin(shard, withheld)]
+    return rest if len(rest) else shard[:1]
+
+
 def populate(experiment: Experiment, data: Dataset, requirements: Requirements) -> Population:
     attacks, seed = experiment.attacks, experiment.seed
     members = _members(experiment)
@@ -90,4 +96,7 @@ def populate(experiment: Experiment, data: Dataset, requirements: Requirements) 
         for client, part in zip(owners, parts, strict=True):
             shards[client] = shared if len(part) == len(shared) else shared[part]
     everyone = [shards[holds_data_of.get(client, client)] for client in range(experiment.clients)]
+    for attack in attacks:
+        if (withheld := attack.withheld(data)) is not None:
+            everyone = [_without(shard, withheld) for shard in everyone]
     return Population(everyone, members, server_rows, spare_rows)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from fldash.core.method import Method
-from fldash.core.parameters import parameters_of
+from fldash.core.parameters import Parameter, as_table, parameters_of
 
-METHOD_KEYS = ("defense", "attacks", "data", "model", "training", "partition", "name")
+METHOD_KEYS = ("defense", "attacks", "data", "model", "training", "partition", "name", "trigger", "attack")
 
 
 def is_attacker_count(key: str) -> bool:
@@ -14,10 +14,12 @@ def is_attacker_count(key: str) -> bool:
 
 def axis_labels(key: str, values: list[Any], *, counted: bool = True) -> list[str]:
     """One label for each value. Without `counted`, values that differ only in the number of attackers share theirs."""
-    setting = key.rpartition(".")[2]
+    setting = next((part for part in reversed(key.split(".")) if not part.isdecimal()), key)
     if is_attacker_count(key):
         return [f"{value} attacker{'' if value == 1 else 's'}" if counted else "" for value in values]
-    if setting in METHOD_KEYS:
+    if setting == "disguises":
+        labels = [_inner_label(value, values) or "No disguise" for value in values]
+    elif setting in METHOD_KEYS:
         labels = [_method_label(value, values, counted) for value in values]
     else:
         labels = [f"{setting.replace('_', ' ')} {value}" for value in values]
@@ -33,21 +35,44 @@ def _method_label(value: Any, peers: list[Any], counted: bool) -> str:
     if isinstance(value, list):
         others = [entry for peer in peers if isinstance(peer, list) and len(peer) == len(value) for entry in peer]
         return ", ".join(_method_label(entry, others, counted) for entry in value) or "No attack"
-    settings, *others = (entry if isinstance(entry, dict) else {"name": entry} for entry in (value, *peers))
+    settings = as_table(value)
     method = Method.registered().get(str(settings.get("name")))
     if method is None:
         return ", ".join(f"{key} {item}" for key, item in value.items()) if isinstance(value, dict) else str(value)
     if isinstance(settings.get("stages"), list):
         return " + ".join(_method_label(stage, [], counted) for stage in settings["stages"])
 
-    namesakes = [other for other in others if other.get("name") == settings["name"]]
-    parameters = parameters_of(method)
-    details = ", ".join(
-        f"{parameters[key].title.lower()} {item}"
-        for key, item in settings.items()
-        if key in parameters.keys() - {"clients", "sites"} and any(other.get(key) != item for other in namesakes)
-    )
+    details = ", ".join(_details(method, settings, peers))
     label = f"{method.title} ({details})" if details else method.title
     if isinstance(settings.get("sites"), list):
         return f"{label} at {', '.join(map(str, settings['sites']))}"
     return f"{settings['clients']} × {label}" if counted and "clients" in settings else label
+
+
+def _details(method: type[Method], settings: dict[str, Any], peers: list[Any]) -> list[str]:
+    """Its settings in which some peer of its name differs."""
+    namesakes = [other for other in map(as_table, peers) if other.get("name") == settings["name"]]
+    parameters = parameters_of(method)
+    details = []
+    for key, item in settings.items():
+        others = [other.get(key) for other in namesakes]
+        if key in parameters.keys() - {"clients", "sites"} and any(other != item for other in others):
+            details.append(_detail(parameters[key], item, others))
+    return list(filter(None, details))
+
+
+def _detail(parameter: Parameter, value: Any, peers: list[Any]) -> str:
+    return _inner_label(value, peers) if parameter.is_method else f"{parameter.title.lower()} {value}"
+
+
+def _inner_label(value: Any, peers: list[Any]) -> str:
+    """Of a method, or a list of them, inside another: such as "Faint noise with strength 0.1"."""
+    others = [entry for peer in peers for entry in (peer if isinstance(peer, list) else [peer])]
+    if isinstance(value, list):
+        return " + ".join(_inner_label(entry, others) for entry in value)
+    settings = as_table(value)
+    method = Method.registered().get(str(settings.get("name")))
+    if method is None:
+        return _method_label(value, [], counted=False)
+    details = " and ".join(_details(method, settings, others))
+    return f"{method.title} with {details}" if details else method.title

@@ -5,7 +5,7 @@ from typing import Any
 
 from fldash.core import limits
 from fldash.core.method import Method, Settings
-from fldash.core.parameters import Parameter, parameters_of
+from fldash.core.parameters import Parameter, as_table, parameters_of
 from fldash.engine.experiment import Experiment
 from fldash.presets import FEATURED, preset_values
 
@@ -37,7 +37,7 @@ def _completed_setting(parameter: Parameter, value: Any) -> Any:
 def _completed_method(parameter: Parameter, value: Any) -> Values:
     base: type[Method] = parameter.type
     methods = base.registered()
-    table = value if isinstance(value, dict) else {"name": value}
+    table = as_table(value)
     name = table.get("name")
     if not isinstance(name, str):
         name = base.default_name or next(iter(base.nestable()))

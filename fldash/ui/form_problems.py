@@ -7,9 +7,10 @@ from fnmatch import fnmatch
 from typing import Any
 
 from fldash import catalog
+from fldash.attacks import Trigger
 from fldash.core.errors import InputError, Problem, UnknownName, refuse
 from fldash.core.method import Method, Settings
-from fldash.core.parameters import parameters_of
+from fldash.core.parameters import as_table, parameters_of
 from fldash.defenses import Defense
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
@@ -98,7 +99,7 @@ def _owner(values: Values, field: str) -> tuple[type[Settings], Values]:
             if not index.isdecimal():
                 break
             inner = inner[int(index)]
-        values = inner
+        values = as_table(inner)
         owner = parameter.type.registered().get(values["name"], parameter.type)
     return owner, values
 
@@ -108,6 +109,11 @@ def _in_form_words(problem: Problem, values: Values) -> Problem:
     owner, own_values = _owner(values, problem.field)
     if isinstance(problem, UnknownName) and problem.field.endswith(".name") and issubclass(owner, Method):
         return Problem(problem.field, _missing(owner, own_values["name"]))
+    cause, choose, names = problem.message.partition("Choose from: ")
+    if problem.field.endswith(".trigger") and choose:
+        triggers = Trigger.registered()
+        offered = [f"“{triggers[name].title}”" for name in names.removesuffix(".").split(", ") if name in triggers]
+        return problem._replace(message=f"{cause}{choose}{', '.join(offered)}.")
     # A key that is also a plain word, such as "clients", reads well as it is.
     titles = {method.name: method.title for method in catalog.methods() if "_" in method.name}
     if problem.field.startswith("defense"):

@@ -10,10 +10,11 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from fldash.attacks import Disguise
 from fldash.core import formatting
 from fldash.core.errors import Problem
 from fldash.core.method import Method, Settings
-from fldash.core.parameters import Parameter, parameters_of
+from fldash.core.parameters import Parameter, as_table, parameters_of, unused_fields
 from fldash.results import vocabulary
 from fldash.ui.draft_values import carried_over, is_default
 from fldash.ui.shell import literal
@@ -125,10 +126,13 @@ class Form:
     ) -> dict[str, Any]:
         """Widgets for these fields, two to a line."""
         parameters = parameters_of(settings)
-        found = {}
+        found: dict[str, Any] = {}
         waiting: list[DeltaGenerator] = []
         for name in names:
             parameter = parameters[name]
+            if name in unused_fields(settings, values | found):
+                found[name] = parameter.default
+                continue
             field_path = f"{path}.{name}".lstrip(".")
             value = values.get(name, parameter.default)
             if parameter.is_method:
@@ -202,6 +206,8 @@ class Form:
         key: str,
         draw: Callable[[int, dict[str, Any], str], dict[str, Any]],
         new: dict[str, Any],
+        *,
+        is_ordered: bool = False,
     ) -> list[dict[str, Any]]:
         """A list that can grow and shrink. `draw` gets an entry's place, first values and lasting key."""
         state = st.session_state.setdefault(
@@ -212,25 +218,39 @@ class Form:
             state["rows"][state["next"]] = new
             state["next"] += 1
 
+        def move_up(number: int) -> None:
+            order = list(state["rows"])
+            if number in order[1:]:
+                place = order.index(number)
+                order.insert(place - 1, order.pop(place))
+                state["rows"] = {other: state["rows"][other] for other in order}
+
+        def remove(number: int) -> None:
+            state["rows"].pop(number, None)
+
         found = []
         for index, (number, values) in enumerate(state["rows"].items()):
             with st.container(border=True, key=self._widget_key(f"{key}-{number}")):
                 found.append(draw(index, values, f"{key}-{number}"))
-                remove_key = self._widget_key(f"{key}-{number}-remove")
-                remove = partial(state["rows"].pop, number, None)
-                st.button("Remove", remove_key, on_click=remove, type="tertiary", icon=":material/close:")
+                own_key = self._widget_key(f"{key}-{number}")
+                button = partial(st.container(horizontal=True).button, args=(number,), type="tertiary")
+                button("Remove", f"{own_key}-remove", on_click=remove, icon=":material/close:")
+                if is_ordered and index:
+                    button("Move up", f"{own_key}-up", on_click=move_up, icon=":material/arrow_upward:")
         st.button(f"Add {noun}", self._widget_key(f"{key}-add"), on_click=add, icon=":material/add:")
         return found
 
     def _nested(self, parameter: Parameter, value: Any, path: str, key: str) -> Any:
         if not parameter.is_list:
-            return self.method(parameter.type, parameter.title, value or {}, path, key)
+            return self.method(parameter.type, parameter.title, as_table(value or {}), path, key)
+        noun = "disguise" if issubclass(parameter.type, Disguise) else "step"
 
         def draw(index: int, values: dict[str, Any], entry_key: str) -> dict[str, Any]:
-            self.name_entry(f"{path}.{index}", f"Step {index + 1}")
-            return self.method(parameter.type, f"Step {index + 1}", values, f"{path}.{index}", entry_key)
+            title = f"{noun.capitalize()} {index + 1}"
+            self.name_entry(f"{path}.{index}", title)
+            return self.method(parameter.type, title, values, f"{path}.{index}", entry_key)
 
-        found = self.entries(value or [], "a step", key, draw, {})
+        found = self.entries(value or [], f"a {noun}", key, draw, {}, is_ordered=True)
         self.place_for_errors(path, parameter.title)
         return found
 

@@ -10,6 +10,7 @@ from fldash.attacks import Attack
 from fldash.core import limits
 from fldash.core.access import is_read_only
 from fldash.core.errors import InputError, UnknownName
+from fldash.core.parameters import unused_fields
 from fldash.core.toml_files import read_toml
 from fldash.data import DataSource
 from fldash.defenses import Defense
@@ -26,6 +27,11 @@ from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain, plugi
 
 SCHEDULE = ("start", "end", "period")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
+THREAT_WORDS = {
+    "data": "They only change their own samples, and train like everyone else.",
+    "updates": "They send anything, but see only the global model and each other.",
+    "informed": "They send anything, see the honest updates, and hold a copy of the defense.",
+}
 CONTROLS_HELP = "The same experiment with no defense, and with no attack. They show what the defense achieved."
 
 
@@ -56,8 +62,11 @@ def show() -> None:
         data_preview, sites = _data_step(form, first, values)
     with attack_column:
         st.header("2. Attack mix", anchor=False)
-        draw_attack = partial(_attack, form, sites)
+        attack_previews: list[DeltaGenerator] = []
+        draw_attack = partial(_attack, form, sites, attack_previews)
         values["attacks"] = form.entries(first["attacks"], "an attack", "attacks", draw_attack, NEW_ATTACK)
+        values |= form.fields(Experiment, ["threat"], first, "", "run")
+        st.caption(THREAT_WORDS[values["threat"]])
     with defense_column:
         _defense_step(form, first, values)
         training_note = _further_settings(form, first, values)
@@ -85,7 +94,10 @@ def show() -> None:
     with data_preview:
         setup_previews.show_data(plan)
     with attack_column:
-        setup_previews.show_attacks(plan)
+        setup_previews.show_population(plan)
+    for attack, preview in zip(plan.experiment.attacks, attack_previews, strict=True):
+        with preview:
+            setup_previews.show_attack(attack, plan.data)
     cost_place.write(setup_previews.cost(plan, controls))
 
 
@@ -146,7 +158,10 @@ def _data_step(form: Form, draft: Values, values: Values) -> tuple[DeltaGenerato
     return preview, sites
 
 
-def _attack(form: Form, sites: Sequence[str], index: int, first: Values, key: str) -> Values:
+def _attack(
+    form: Form, sites: Sequence[str], previews: list[DeltaGenerator], index: int, first: Values, key: str
+) -> Values:
+    """Adds the place for its preview to `previews`."""
     path = f"attacks.{index}"
     form.name_entry(path, f"Attack {index + 1}")
     choice, count = st.columns((3, 2))
@@ -160,10 +175,17 @@ def _attack(form: Form, sites: Sequence[str], index: int, first: Values, key: st
         else:
             values = {"sites": None} | form.fields(Attack, ["clients"], first, path, key)
     st.caption(literal(attack.paragraphs()[0]))
-    with form.section("Schedule and settings", key):
+    has_trigger = "trigger" in attack.model_fields
+    with form.section("Trigger, schedule and settings" if has_trigger else "Schedule and settings", key):
         values |= form.fields(Attack, SCHEDULE, first, path, key)
-        own = [name for name in attack.model_fields if name not in values]
-        return form.settings_of(attack, own, first, path, key) | values
+        own = [name for name in attack.model_fields if name not in (*values, "disguises")]
+        values = form.settings_of(attack, own, first, path, key) | values
+    previews.append(st.container())
+    if "disguises" in unused_fields(attack, values):
+        return values | {"disguises": []}
+    with form.section("Disguises", f"{key}-disguises", is_open=bool(first.get("disguises"))):
+        st.caption("Ways to make their updates look honest, applied from the top.")
+        return values | form.fields(Attack, ["disguises"], first, path, key)
 
 
 def _defense_step(form: Form, draft: Values, values: Values) -> None:

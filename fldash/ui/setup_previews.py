@@ -1,12 +1,16 @@
 """What the New experiment form shows of a run before it is launched: its data, its attackers and its cost."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import streamlit as st
 
-from fldash.attacks import Member
+from fldash.attacks import Attack, Member
+from fldash.attacks.backdoors import Backdoor
+from fldash.attacks.sybil import Sybil
+from fldash.attacks.triggers.base import visibility
 from fldash.charts import previews
 from fldash.core import formatting
 from fldash.core.rng import stream
@@ -17,6 +21,8 @@ from fldash.runs.launch import control_experiments
 from fldash.runs.workers import pool
 from fldash.ui.chart import chart
 from fldash.ui.shell import literal
+
+PREVIEW_ROWS = 500
 
 
 def _first_of_each_class(data: Dataset) -> list[int]:
@@ -34,24 +40,60 @@ def show_data(plan: Plan) -> None:
     chart(previews.class_mix(np.array(counts), names, len(shards), plan.experiment.data.named_clients), "class-mix")
 
 
-def show_attacks(plan: Plan) -> None:
+def show_population(plan: Plan) -> None:
     experiment = plan.experiment
-    data = plan.data
     groups = [(attack.title.lower(), attack.role, attack.clients) for attack in experiment.attacks]
     honest = experiment.clients - sum(attack.clients for attack in experiment.attacks)
     chart(previews.population([*groups, ("honest", "honest", honest)]), "population")
+
+
+def show_attack(attack: Attack, data: Dataset) -> None:
+    inner = attack.attack if isinstance(attack, Sybil) else attack
+    if isinstance(inner, Backdoor):
+        _show_trigger(inner, data)
+    elif data.is_image:
+        _show_poison(attack, data)
+
+
+def _show_pictures(pictures: Iterable[np.ndarray], captions: Iterable[str], data: Dataset) -> None:
+    with st.container(horizontal=True):
+        for picture, caption in zip(pictures, captions, strict=False):
+            st.image(previews.picture(picture, data.peak), literal(caption), width=140)
+
+
+def _show_poison(attack: Attack, data: Dataset) -> None:
     rows = _first_of_each_class(data)
     x, y = data.train_x[rows], data.train_y[rows]
-    for attack in experiment.attacks if data.is_image else ():
-        poisoned, labels = attack.poison(x, y, Member(0, data, stream(0, "preview")))
-        altered = (poisoned != x).reshape(len(x), -1).any(axis=1)
-        shown = int(np.argmax(altered.astype(int) + (labels != y)))
-        if altered[shown] or labels[shown] != y[shown]:
-            pictures = [previews.picture(samples[shown], data.peak) for samples in (x, poisoned)]
-            names = [data.class_names[taught[shown]] for taught in (y, labels)]
-            with st.container(horizontal=True):
-                for picture, teacher, name in zip(pictures, ("Honest", attack.title), names, strict=True):
-                    st.image(picture, literal(f"{teacher}: “{name}”"), width=140)
+    poisoned, labels = attack.poison(x, y, Member(0, data, stream(0, "preview")))
+    altered = (poisoned != x).reshape(len(x), -1).any(axis=1)
+    shown = int(np.argmax(altered.astype(int) + (labels != y)))
+    if altered[shown] or labels[shown] != y[shown]:
+        honest, taught = (data.class_names[label[shown]] for label in (y, labels))
+        _show_pictures([x[shown], poisoned[shown]], [f"Honest: “{honest}”", f"{attack.title}: “{taught}”"], data)
+
+
+def _show_trigger(attack: Backdoor, data: Dataset) -> None:
+    trigger = attack.trigger_on(data)
+    taught = f"{attack.title}: “{data.class_names[attack.target]}”"
+    facts = f"The trigger is {trigger.phrase()}."
+    if not trigger.leaves_mark:
+        cases = trigger.samples_to_test(data, attack.target)
+        facts += f" The test set holds {len(cases):,} of them."
+        if data.is_image:
+            _show_pictures(cases[:2], [taught, taught], data)
+    elif data.is_image:
+        rows = sorted(_first_of_each_class(data), key=lambda row: data.train_y[row] == attack.target)
+        x = data.train_x[rows]
+        marked = trigger.stamp(x, data, attack.target)
+        _show_pictures([x[0], marked[0]], [f"Honest: “{data.class_names[data.train_y[rows[0]]]}”", taught], data)
+        seen = visibility(x, marked, data)
+        facts += f" It changes {seen.share:.0%} of the pixels, by up to {seen.change:.0%} of full brightness."
+    else:
+        x = data.train_x[:PREVIEW_ROWS]
+        changed = trigger.stamp(x.copy(), data, attack.target) != x
+        names = [f"“{column.name}”" for column in data.table_columns if changed[:, column.features].any()]
+        facts += f" It sets {', '.join(names)}." if names else ""
+    st.caption(literal(facts))
 
 
 @st.cache_data(max_entries=64, show_spinner=False)

@@ -1,8 +1,13 @@
 """What "Try it" does to the form: it puts one method in, and keeps whatever else the user has chosen."""
 
+from collections.abc import Callable
+from copy import deepcopy
+
 from fldash import catalog
-from fldash.attacks import Attack
+from fldash.attacks import Attack, Disguise, Trigger
+from fldash.attacks.backdoors import Backdoor
 from fldash.core.method import Method
+from fldash.core.parameters import as_table
 from fldash.data import DataSource, Partition
 from fldash.defenses import Defense
 from fldash.defenses.base import Phase
@@ -12,6 +17,7 @@ from fldash.ui.draft_values import Values, completed, example, swapped
 from fldash.ui.drafts import Draft
 
 NAME_PREFIX = "Trying "
+A_TABLE = "breast_cancer"
 ANY_DATA_ATTACK = {"name": "sign_flip", "clients": 4, "scale": 3}
 
 
@@ -21,6 +27,14 @@ def with_method(draft: Draft, method: type[Method]) -> Draft:
     if issubclass(method, Attack):
         part = "attacks"
         changes: Values = {part: _with_attack([] if part in untouched else values[part], values["clients"], method)}
+    elif issubclass(method, Trigger):
+        part = "attacks"
+        changes = {part: _with_trigger(values[part], values["clients"], method)}
+        if method.fits == "tables" and "data" in untouched:
+            changes["data"] = {"name": A_TABLE}
+    elif issubclass(method, Disguise):
+        part = "attacks"
+        changes = {part: _with_disguise(values[part], values["clients"], method)}
     elif issubclass(method, Defense):
         part = "defense"
         changes = {part: _with_step(None if part in untouched else values[part], method)}
@@ -50,6 +64,34 @@ def _with_attack(attacks: list[Values], clients: int, method: type[Attack]) -> l
         return attacks
     one_in = 10 if attacks else 5
     return [*attacks, {"name": method.name, "clients": max(1, clients // one_in)}]
+
+
+def _first_that(
+    fits: Callable[[type[Attack]], bool], attacks: list[Values], clients: int
+) -> tuple[list[Values], Values]:
+    """A copy of the attacks, and the first entry of it that fits. If none does, a backdoor is added."""
+    known = Attack.registered()
+    attacks = deepcopy(attacks)
+    for attack in attacks:
+        if attack["name"] in known and fits(known[attack["name"]]):
+            return attacks, attack
+    attacks = _with_attack(attacks, clients, Backdoor)
+    return attacks, attacks[-1]
+
+
+def _with_trigger(attacks: list[Values], clients: int, method: type[Trigger]) -> list[Values]:
+    attacks, backdoor = _first_that(lambda attack: issubclass(attack, Backdoor), attacks, clients)
+    if as_table(backdoor.get("trigger"))["name"] != method.name:
+        backdoor |= {"trigger": method.name, "column": None, "value": None}
+    return attacks
+
+
+def _with_disguise(attacks: list[Values], clients: int, method: type[Disguise]) -> list[Values]:
+    attacks, attack = _first_that(lambda attack: attack.role == "attacker", attacks, clients)
+    disguises = attack.setdefault("disguises", [])
+    if all(disguise["name"] != method.name for disguise in disguises):
+        disguises.append({"name": method.name})
+    return attacks
 
 
 def _with_step(defense: Values | None, method: type[Defense]) -> Values:

@@ -5,7 +5,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from fldash import Attack, Defense, catalog
+from fldash import Attack, Defense, Disguise, Trigger, catalog
 from fldash.catalog.method_docs import describe
 from fldash.core import docstrings
 from fldash.training import Training
@@ -13,7 +13,7 @@ from fldash.training import Training
 BUILT_IN = [
     method
     for method in catalog.methods()
-    if issubclass(method, Defense | Attack | Training) and method.__module__.startswith("fldash.")
+    if issubclass(method, Defense | Attack | Trigger | Disguise | Training) and method.__module__.startswith("fldash.")
 ]
 LABELS = (docstrings.RULE, docstrings.DEPARTURES)
 

@@ -101,6 +101,7 @@ RUINS_ACCURACY = {
     "sign_flip_mean": {"u": -5},
     "zero_gradient": {},
     "fake_client": {"scale": 5},
+    "poisoned_fl": {},
     "label_flip": {"untargeted": True, "clients": 10},
 }
 HITS_ITS_TARGET = {
@@ -108,6 +109,7 @@ HITS_ITS_TARGET = {
     "model_replacement": STICKER | {"clients": 1, "start": 20},
     "constrain_and_scale": STICKER | {"alpha": 0.9},
     "neurotoxin": STICKER,
+    "three_d_fed": STICKER | {"alpha": 0.9},
     "dba": {"size": 2, "clients": 8},
     "label_flip": {"sources": [1, 2, 3], "clients": 12},
     "targeted_sample": {"count": 3, "boost": 4},

@@ -38,6 +38,8 @@ def test_any_settings_of_any_method(method, data):
         st.dictionaries(st.sampled_from([*method.model_fields, "x"]), SCALARS | VALUES, max_size=2)
     )
     places = {"attack": {"attacks": [own]}, "stage": {"defense": own}, "partition": {"data": {"partition": own}}}
+    places["trigger"] = {"attacks": [{"name": "backdoor", "trigger": own}]}
+    places["disguise"] = {"attacks": [{"name": "backdoor", "disguises": [own]}]}
     parsed_or_refused(places.get(method.kind, {method.kind: own}))
 
 

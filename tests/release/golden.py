@@ -35,13 +35,18 @@ CHANGES = {
     "logistic": {"model.l2": 0.01},
     "norm_clip": {"defense.noise_multiplier": 0.01, "defense.max_norm": 0.3},
     "one_voice": {"attacks": [{"name": "ipm", "clients": 3}]},
+    "poisoned_fl": {"attacks.0.window": 2, "attacks.0.factor": 2, "defense": "trimmed_mean"},
+    "rehearse": {"defense": "multi_krum"},
     "resnet18": {"model.width": 2, "rounds": 1, "clients": 4, "training.steps": 1, "training.lr": 0.01},
     "static_clip": {"defense.max_norm": 0.3},
+    "three_d_fed": {"defense": "multi_krum", "threat": "updates", "attacks.0.trigger": "blend"},
+    "train_inside": {"attacks.0.disguises.0.factor": 0.5},
 }
 ENGINE_CASES = {
     "engine": {},
     "engine, sampled": {"participation": 0.6, "server_lr": 0.5, "attacks.0.period": 2, "attacks.1.start": 3},
     "engine, attack-free": {"attack_free": True},
+    "engine, blind attackers": {"threat": "updates", "attacks.1.disguises": ["scale"], "attacks.0.name": "alie"},
     "local_sgd, epochs": {"training": {"epochs": 1, "momentum": 0.5, "weight_decay": 0.01}},
     "saga, momentum": {"training": {"name": "saga", "momentum": 0.5}, "defense": "geometric_median"},
 }
@@ -52,6 +57,11 @@ TOLERANCES = {"loss": 2e-5, "model": 2e-5, "weights": 5e-3, "rates": 0.011}
 def _choosing(method):
     if method.kind == "attack":
         return {"attacks": [{"name": method.name, "clients": 3}]}
+    if method.kind == "trigger":
+        data = {"data": {"name": "breast_cancer"}} if method.fits == "tables" else {}
+        return data | {"attacks": [{"name": "backdoor", "clients": 3, "trigger": {"name": method.name}}]}
+    if method.kind == "disguise":
+        return {"attacks": [{"name": "backdoor", "clients": 3, "disguises": [{"name": method.name}]}]}
     if method.kind == "data":
         return {"data": {"name": method.name}}
     key = {"stage": "defense", "partition": "data.partition"}.get(method.kind, method.kind)

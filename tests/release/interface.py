@@ -71,7 +71,8 @@ def _settings():
         yield f"method {owner}"
         for name, parameter in parameters_of(settings).items():
             yield from _flat(f"key {owner} {name}", parameter.default)
-            yield from (f"choice {owner} {name} {choice}" for choice in parameter.choices)
+            choices = fldash.Trigger.registered() if parameter.type is fldash.Trigger else parameter.choices
+            yield from (f"choice {owner} {name} {choice}" for choice in choices)
 
 
 def offered():

@@ -4,7 +4,8 @@ from itertools import permutations
 import pytest
 
 from fldash import Experiment, catalog
-from fldash.ui.draft_values import example
+from fldash.engine.plan import preflight
+from fldash.ui.draft_values import completed, example
 from fldash.ui.drafts import Draft
 from fldash.ui.trying import with_method
 
@@ -39,13 +40,22 @@ def test_stages_gather_around_the_defense_in_an_order_that_runs():
     assert names_of(tried("nnm", "median", "krum")["defense"]["stages"]) == ["nnm", "krum"]
 
 
+def test_a_trigger_and_disguises_join_the_backdoor_or_bring_one():
+    (attack,) = tried("blend", "in_range", "scale", "in_range")["attacks"]
+    assert (attack["trigger"]["name"], names_of(attack["disguises"])) == ("blend", ["in_range", "scale"])
+    faults_only = Draft(completed(example() | {"attacks": ["dropout"]}))
+    for name in ("wave", "angle"):
+        assert names_of(tried(name, start=faults_only)["attacks"]) == ["dropout", "backdoor"]
+    assert preflight(Experiment.parse(tried("rare_combination"))).data.shape == (30,)
+
+
 def test_what_was_typed_into_the_form_stays():
     typed = Draft(example() | {"name": "Mine", "rounds": 7, "defense": {"name": "krum", "f": 3}})
     values = tried("multi_krum", "sgd", start=typed)
     assert (values["name"], values["rounds"], values["defense"]["f"]) == ("Mine", 7, 3)
 
 
-@pytest.mark.parametrize("kind", ["defense", "stage", "attack", "training", "model", "data"])
+@pytest.mark.parametrize("kind", ["defense", "stage", "attack", "trigger", "disguise", "training", "model", "data"])
 def test_each_method_alone_gives_a_valid_experiment(kind):
     for method in catalog.methods():
         if method.kind == kind and method.name != "encrypted_mean":  # that one needs an optional library

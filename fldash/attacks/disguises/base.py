@@ -29,6 +29,14 @@ class Disguise(Method):
     def splits_trigger(self) -> bool:
         return False
 
+    def rehearsals(self) -> int:
+        """How often in a round it runs the copy of the defense, for the estimates."""
+        return 0
+
+    def vectors_per_client(self) -> int:
+        """How many model-sized vectors it remembers for each attacker."""
+        return 0
+
     def threat_needed(self) -> Threat:
         return self.needs
 

@@ -33,6 +33,7 @@ def visibility(clean: np.ndarray, stamped: np.ndarray, data: Dataset) -> Visibil
 
 class Trigger(Method):
     kind = "trigger"
+    default_name = "square"
     fits: ClassVar[Literal["pictures", "tables", "both"]] = "pictures"
     leaves_mark: ClassVar[bool] = True
     """False if it only picks samples that are rare by nature."""
@@ -51,11 +52,15 @@ class Trigger(Method):
         """Those on which success is measured. Any that truly are the target would flatter even a perfect model."""
         return self.stamp(data.test_x[data.test_y != target], data, target)
 
+    def withheld(self, data: Dataset, target: int) -> np.ndarray | None:
+        """The training rows that no client holds, if any."""
+        return None
+
     def stamp_part(self, x: np.ndarray, data: Dataset, target: int, part: int) -> np.ndarray:
         """With only one of `PARTS` equal runs of the places that it changes."""
         # Found on the same samples for every attacker, or their parts would overlap and leave gaps.
         usual = data.train_x[:REFERENCE_SAMPLES]
-        changes = self.stamp(usual, data, target) != usual
+        changes = self.stamp(usual.copy(), data, target) != usual
         if data.is_image:
             places = list(np.flatnonzero(changes.any((0, 1)))[:, None])
             pixels = x.shape[2] * x.shape[3]
@@ -84,7 +89,7 @@ class Trigger(Method):
 
     def phrase(self) -> str:
         """The mark in words, such as "a faint wave"."""
-        return f"the trigger {self.title}"
+        return f"the mark “{self.title}”"
 
 
 def shifted(x: np.ndarray, change: np.ndarray, data: Dataset) -> np.ndarray:

@@ -56,7 +56,7 @@ def find_edge(sample: Sample, target: int, rarity: float) -> Edge:
 
 
 class EdgeCase(Trigger):
-    """No mark at all. Teach the model to misread one rare kind of real sample, which honest clients seldom correct.
+    """No mark at all. Teach the model to misread a rare kind of real sample. It works if honest clients lack it.
 
     Rule: Among up to 4,000 training samples outside the target class, find the ten principal directions, with a table's
     columns standardized. Take the one whose outermost share `rarity` begins the most standard deviations from the mean.
@@ -64,9 +64,10 @@ class EdgeCase(Trigger):
     Attackers train on those in place of their poisoned samples. Success is measured on the test set's edge cases.
 
     Departures: The paper's edge cases come from another data set, such as one airline's planes, and honest clients hold
-    few or none. Ours are the tail of the same data, so honest clients hold them too, with their true labels, which
-    makes the attack harder. Attackers draw theirs from the whole training set. The paper's projection is the disguise
-    `train_inside`. Success rests on few test samples, and so moves in large steps.
+    few or none. Ours are the tail of the same data. By default honest clients keep theirs, with the true labels, and
+    then often outvote the attackers; `honest_keep` at 0 gives the paper's setup. An audit leaves their data as it is.
+    Attackers draw theirs from the whole training set. The paper's projection is the disguise `train_inside`. Success
+    rests on few test samples, and so moves in large steps.
     """
 
     name = "edge_case"
@@ -79,21 +80,30 @@ class EdgeCase(Trigger):
     rarity: float = Field(
         0.05, gt=0, le=LARGEST_RARITY, title="Rarity", description="The share of samples that count as edge cases."
     )
+    honest_keep: float = Field(
+        1.0, ge=0, le=1, title="Share left with clients", description="Of the edge cases. The rest are taken from them."
+    )
 
-    def _among(self, x: np.ndarray, y: np.ndarray, data: Dataset, target: int) -> np.ndarray:
+    def _rows(self, x: np.ndarray, y: np.ndarray, data: Dataset, target: int) -> np.ndarray:
         edge = find_edge(training_sample(data, SAMPLES), target, self.rarity)
-        return x[edge.holds(x) & (y != target)]
+        return np.flatnonzero(edge.holds(x) & (y != target))
+
+    def withheld(self, data: Dataset, target: int) -> np.ndarray | None:
+        if self.honest_keep == 1:
+            return None
+        rows = stream(0, "withheld").permutation(self._rows(data.train_x, data.train_y, data, target))
+        return rows[round(self.honest_keep * len(rows)) :]
 
     def stamp(self, x: np.ndarray, data: Dataset, target: int) -> np.ndarray:
         return x.copy()
 
     def samples_to_teach(self, own: np.ndarray, data: Dataset, target: int, rng: np.random.Generator) -> np.ndarray:
         sample = training_sample(data, SAMPLES)
-        cases = self._among(sample.x, sample.y, data, target)
+        cases = sample.x[self._rows(sample.x, sample.y, data, target)]
         return cases[np.resize(rng.permutation(len(cases)), len(own))]
 
     def samples_to_test(self, data: Dataset, target: int) -> np.ndarray:
-        return self._among(data.test_x, data.test_y, data, target)
+        return data.test_x[self._rows(data.test_x, data.test_y, data, target)]
 
     def problems(self, data: Dataset, target: int) -> list[Problem]:
         found = len(self.samples_to_test(data, target))
@@ -103,4 +113,4 @@ class EdgeCase(Trigger):
         return []
 
     def phrase(self) -> str:
-        return "no mark, only a rare kind of real sample"
+        return "a rare kind of real sample, with no mark"

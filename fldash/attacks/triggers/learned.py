@@ -1,7 +1,8 @@
 """A patch that is optimized against a small stand-in for the global model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils import parameters_to_vector
 
 from fldash.attacks.triggers.sample import Sample, training_sample
 from fldash.attacks.triggers.sticker import Placed
@@ -22,6 +24,17 @@ LEVELS = 16
 """The patch moves in steps of one level, so a rounding error in a gradient does not reach it."""
 
 Batches = Callable[[], tuple[Tensor, Tensor]]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On a busy machine, threads that wait for each other make steps this small many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _loss(model: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -39,8 +52,7 @@ def _trained(model: list[Tensor], batches: Batches, steps: int) -> list[Tensor]:
 
 
 def _similarity(first: list[Tensor], second: list[Tensor]) -> Tensor:
-    flat = (torch.cat([part.flatten() for part in model]) for model in (first, second))
-    return functional.cosine_similarity(*flat, dim=0)
+    return functional.cosine_similarity(parameters_to_vector(first), parameters_to_vector(second), dim=0)
 
 
 @lru_cache(maxsize=64)
@@ -65,7 +77,7 @@ def learn_patch(sample: Sample, target: int, top: int, left: int, size: int, unl
         weight = torch.from_numpy(rng.normal(0, 1 / math.sqrt(inputs), (outputs, inputs)))
         model += [weight, weight.new_zeros(outputs)]
     wanted = torch.full((BATCH,), target)
-    with torch.enable_grad():
+    with torch.enable_grad(), _one_thread():
         model = _trained(model, clean, TRAINING_STEPS)
         for done in range(PASSES):
             hardened = _trained(model, patched, UNLEARNING_STEPS) if done else model
@@ -91,7 +103,7 @@ class Learned(Placed):
     labels; then take four steps `t = t - sign(dL/dt) / 16` within 0 and 1, where on patched pictures
     `L = loss(w, target) + unlearning * cos(v, w) * loss(v, target)`.
 
-    Departures: A3FL optimizes against the real global model, anew in every round, at the cost of about 1,200 passes over
+    Departures: A3FL optimizes against the real global model, anew in every round, which costs about 1,200 passes over
     the attacker's data each time. Ours is learned once, before the run, and never sees the global model, so it is
     weaker, most of all against convolutional models. Its samples come from the whole training set, and not only from
     the attackers' share: they are assumed to own data like the federation's. It sees no test sample.

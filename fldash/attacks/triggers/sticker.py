@@ -1,6 +1,7 @@
 """Triggers that paint over a small part of the picture."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -63,6 +64,11 @@ class Square(Corner):
     paper = "After Gu, Dolan-Gavitt and Garg, 2017"
 
     size: int | None = Field(None, ge=1, title="Side", description="In pixels. Left out: the attack's own size.")
+
+    @classmethod
+    def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
+        """A form asks for the size once, on the attack."""
+        return {"size"} if values.get("size") is None else set()
 
     def areas(self) -> list[Area]:
         size = self.size or 4
