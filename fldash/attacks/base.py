@@ -144,7 +144,7 @@ class Attack(Method):
 
     def trains_twice(self) -> bool:
         """Whether it asks for `turn.unpoisoned` even when it sees the honest updates."""
-        return any(disguise.rehearsals() for disguise in self.disguises)
+        return any(disguise.trains_twice for disguise in self.disguises)
 
     def spare_samples(self) -> int:
         """How many training samples it needs that no client holds."""

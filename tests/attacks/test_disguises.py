@@ -7,7 +7,7 @@ import torch
 from fldash import Disguise, InputError
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
-from tests.attacks.turns import rows, turn_of
+from tests.attacks.turns import NETWORK, rows, turn_of
 from tests.helpers import assert_close, small
 
 HONEST, SENT = rows(9, 1, shift=1), 3 * rows(4, 2)
@@ -60,6 +60,25 @@ def test_rehearse_sends_the_boldest_mix_that_gets_through(allowed, kept):
 
     turn = turn_of(SENT, train_honestly=clean.clone, rehearse=defense)
     assert_close(disguised("rehearse", turn), clean + kept * (SENT - clean), 1e-9)
+
+
+@pytest.mark.parametrize(("rotate", "acting"), [(False, 0), (True, 2)])
+def test_alone_lets_one_attacker_act(rotate, acting):
+    wanted = rows(4, 3)
+    turn = turn_of(SENT, round=6, train_honestly=wanted.clone)
+    got = disguised("alone", turn, rotate=rotate, boost=2)
+    wanted[acting] = 2 * SENT[acting] - wanted[acting]
+    assert_close(got, wanted, 1e-9)
+
+
+def test_common_inputs_keeps_only_what_lies_along_the_honest_inputs():
+    honest, clean = HONEST.clone(), rows(4, 3)
+    NETWORK.split(honest)[0][..., 2:] = 0
+    turn = turn_of(SENT, honest=honest, train_honestly=clean.clone)
+    weights, bias, *_ = NETWORK.split(torch.from_numpy(disguised("common_inputs", turn, directions=2)))
+    assert_close(weights[..., :2], NETWORK.split(SENT)[0][..., :2], 1e-9)
+    assert_close(weights[..., 2:], NETWORK.split(clean)[0][..., 2:], 1e-9)
+    assert_close(bias, NETWORK.split(SENT)[1], 1e-9)
 
 
 def first_round(disguises, **changes):

@@ -24,6 +24,7 @@ CHANGES = {
     "adaptive": {"defense": "trimmed_mean"},
     "blend_in": {"defense": "bulwark"},
     "cnn": {"rounds": 2},
+    "common_inputs": {"attacks.0.disguises.0.directions": 8},
     # Its clustering meets ties, which processors break differently. In this run none matters.
     "deepsight": {
         "clients": 8,

@@ -13,6 +13,8 @@ class Disguise(Method):
     kind = "disguise"
     needs: ClassVar[Threat] = "updates"
     """The lowest threat level at which it can work."""
+    trains_twice: ClassVar[bool] = False
+    """Whether it asks for `turn.unpoisoned` even when it sees the honest updates, for the estimates."""
     search: ClassVar[dict[str, tuple[float, float] | list[Any]]] = {}
     """What an audit may try for each setting: a range, or a list of values."""
     turn_in_audit: ClassVar[int] = 50

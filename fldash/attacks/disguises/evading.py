@@ -24,6 +24,7 @@ class Alone(Disguise):
 
     name = "alone"
     title = "One at a time"
+    trains_twice = True
     search = {"rotate": [False, True], "boost": (1.0, 6.0)}
     turn_in_audit = 25
 
@@ -52,6 +53,7 @@ class CommonInputs(Disguise):
 
     name = "common_inputs"
     title = "Through common inputs"
+    trains_twice = True
     search = {"directions": [100, 40, 250]}
     turn_in_audit = 15
 
