@@ -96,7 +96,7 @@ def test_a_released_result_is_reused_only_where_it_is_shown_to_be_the_same(home,
     released = next(iter(sweep.runs.values())).versions
     monkeypatch.setattr(identity, "library_versions", lambda: {name: released[name] for name in identity.LIBRARIES})
     sql(home, f"UPDATE runs SET {tampering}")
-    assert len(prepare(Sweep.parse(sweep.definition)).missing(store)) == missing
+    assert len(prepare(Sweep.parse(sweep.definition)).batch.missing(store)) == missing
     assert len(prepare(Sweep.parse(sweep.definition | {"server_lr": 0.5})).missing(store)) == 8
 
 
