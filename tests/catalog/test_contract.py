@@ -1,3 +1,5 @@
+from functools import lru_cache
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from fldash.catalog import contract
 from fldash.data import DataSource
 from fldash.defenses import Defense
 from fldash.defenses.base import Phase
+from fldash.defenses.rules import encrypted
 
 CASES = [
     pytest.param(method, check, id=f"{method.name}-{check.__name__}")
@@ -16,8 +19,18 @@ CASES = [
 ]
 
 
+_encrypt = encrypted.encrypt
+
+
+@lru_cache(maxsize=300)
+def encrypted_once(values):
+    """The checks send the same rows again and again, and encrypting is most of their time."""
+    return _encrypt(np.array(values))
+
+
 @pytest.mark.parametrize(("method", "check"), CASES)
-def test_every_method_keeps_the_contract(method, check):
+def test_every_method_keeps_the_contract(method, check, monkeypatch):
+    monkeypatch.setattr(encrypted, "encrypt", lambda values: encrypted_once(tuple(values)))
     check(method(width=2) if method.name == "resnet18" else method())
 
 
