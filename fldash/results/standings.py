@@ -186,10 +186,9 @@ class SweepResults:
             )
         for defense in self.runs.loc[self.runs["outcome"] != "", "defense"].unique():
             if defense not in self.worst.index:  # its runs were judged, but none has a harm
-                rows.append(
-                    {"Defense": defense, "Compared with the first": "Not ranked", "Judgment": self._verdict(defense)}
-                )
-        return pd.DataFrame(rows, columns=RANKING_COLUMNS).fillna(formatting.MISSING)
+                told = {"Defense": defense, "Compared with the first": "Not ranked", "Judgment": self._verdict(defense)}
+                rows.append(dict.fromkeys(RANKING_COLUMNS, formatting.MISSING) | told)
+        return pd.DataFrame(rows)
 
     def settings(self) -> pd.DataFrame:
         """What each defense assumed and was tuned to, and the warnings of its runs. Empty if there is none of these."""
