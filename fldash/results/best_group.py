@@ -116,7 +116,10 @@ def sentences(groups: Sequence[Group]) -> list[str]:
     found = [_told(best, groups) for best in bests(groups)]
     situations = _by_situation(groups)
     if not found:
-        found.append("No run is marked as the best: that takes two finished runs that are not inconclusive.")
+        found.append(
+            "No run is marked as the best: that takes two finished runs under the same attack, "
+            "of which neither is a control or inconclusive."
+        )
         if any(sum(map(_can_be_ranked_by_figures, rivals)) > 1 for rivals in situations):
             found = ["No run is best on both accuracy and attack success. With controls, harm would rank them."]
     if len(situations) > 1:

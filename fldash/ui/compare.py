@@ -74,14 +74,14 @@ def _baseline(groups: list[Group]) -> Group:
         pin(baseline)
     by_name = {group.name: group for group in groups}
     st.session_state.baseline = baseline.name
-    st.text("Baseline")
-    st.selectbox(
+    picker = st.container(horizontal=True, vertical_alignment="center", width=420)  # on a phone, both wrap together
+    picker.text("Baseline")
+    picker.selectbox(
         "Baseline",
         by_name,
         key="baseline",
         on_change=lambda: pin(by_name[st.session_state.baseline]),
         label_visibility="collapsed",
-        width=340,
     )
     return baseline
 
