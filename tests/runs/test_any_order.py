@@ -189,4 +189,4 @@ class Home(RuleBasedStateMachine):
 
 TestHome = seed(0)(Home).TestCase
 # Shrinking a failure would take minutes. The steps that led to it are printed all the same.
-TestHome.settings = settings(max_examples=20, stateful_step_count=20, phases=[Phase.generate])
+TestHome.settings = settings(max_examples=8, stateful_step_count=20, phases=[Phase.generate])

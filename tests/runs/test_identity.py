@@ -97,7 +97,7 @@ def test_a_released_result_is_reused_only_where_it_is_shown_to_be_the_same(home,
     monkeypatch.setattr(identity, "library_versions", lambda: {name: released[name] for name in identity.LIBRARIES})
     sql(home, f"UPDATE runs SET {tampering}")
     assert len(prepare(Sweep.parse(sweep.definition)).batch.missing(store)) == missing
-    assert len(prepare(Sweep.parse(sweep.definition | {"server_lr": 0.5})).missing(store)) == 8
+    assert len(prepare(Sweep.parse(sweep.definition | {"server_lr": 0.5})).batch.missing(store)) == 8
 
 
 def test_an_explicit_none_is_kept(store, tmp_path, monkeypatch):
