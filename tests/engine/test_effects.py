@@ -58,6 +58,7 @@ KEEPS_ACCURACY = {
         ]
     ),
     **dict.fromkeys(["dnc", "caf", "meamed", "mda", "signguard", "lasa", "bulwark"]),
+    **dict.fromkeys(["alignins", "multi_metrics"]),
     "sign_sgd": {"name": "sign_sgd", "step": 0.03},
     "norm_clip": {"name": "norm_clip", "max_norm": 0.7},
     "static_clip": {"name": "static_clip", "max_norm": 0.7},
@@ -69,6 +70,7 @@ STOPS_TARGETING = {
     "bulwark": ("bulwark", {"attacks": BACKDOOR}),
     "robust_lr": ({"name": "robust_lr", "theta": 6}, {"attacks": BACKDOOR}),
     "deepsight": ("deepsight", {"attacks": [BACKDOOR[0] | {"poison_fraction": 0.9}]}),
+    "backdoor_indicator": ("backdoor_indicator", {"attacks": BACKDOOR, "model.hidden": [64]}),
     "foolsgold": ("foolsgold", CLONES),
 }
 

@@ -65,7 +65,7 @@ class SignGuard(Defense):
         round.clip_to(median_norm)
 
 
-def _deviations(values: np.ndarray) -> np.ndarray:
+def deviations_from_median(values: np.ndarray) -> np.ndarray:
     return ratio(np.abs(values - np.median(values)), np.full(len(values), values.std()))
 
 
@@ -104,7 +104,8 @@ class Lasa(Defense):
         for tensor in round.model.network.split(matrix.scatter(1, smallest, 0.0)):
             layer = tensor.flatten(1)
             purity = (1 + ratio(to_numpy(layer.sign().sum(1)), to_numpy(layer.count_nonzero(1)))) / 2
-            ordinary = (_deviations(row_norms(layer)) < self.lambda_norm) & (_deviations(purity) < self.lambda_sign)
+            ordinary = deviations_from_median(row_norms(layer)) < self.lambda_norm
+            ordinary &= deviations_from_median(purity) < self.lambda_sign
             accepted.append(ordinary if ordinary.any() else ~ordinary)
             means.append(tensor_like(accepted[-1] / accepted[-1].sum(), layer) @ layer)
         round.aggregate = torch.cat(means)
