@@ -6,7 +6,7 @@ from itertools import groupby
 
 from fldash import catalog
 from fldash.attacks import Attack, Disguise, Trigger
-from fldash.core import docstrings
+from fldash.core import docstrings, plugins
 from fldash.core.method import Method
 from fldash.core.parameters import parameters_of
 from fldash.data import DataSource
@@ -115,6 +115,8 @@ def _names(value: object) -> object:
 
 def describe(method: type[Method]) -> str:
     parts = [_prose(paragraph) for paragraph in method.paragraphs()]
+    if notice := plugins.hiding_notice(method):
+        parts[0] += f" **{_prose(notice)}**"  # a card shows only the first paragraph until it is opened
     parts += _labeled(method, docstrings.RULE) + _labeled(method, docstrings.DEPARTURES)
     parts += ["\n".join(_facts(method)), "\n".join(_settings(method))]
     return "\n\n".join(filter(None, parts))

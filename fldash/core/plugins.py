@@ -16,6 +16,7 @@ from typing import Any
 
 from fldash.core import registry
 from fldash.core.method import Method
+from fldash.core.reserved_names import is_reserved
 
 
 @dataclass
@@ -71,6 +72,14 @@ def behind(methods: Iterable[object]) -> list[Plugin]:
     return [plugin for plugin in _loaded() if classes & set(plugin.methods)]
 
 
+def hiding_notice(method: type[Any]) -> str:
+    """Empty unless it is a user's method that stands in the place of a built-in one."""
+    hidden = registry.contested(method)
+    if hidden is None or hidden is method:
+        return ""
+    return f"A plug-in hides the built-in {hidden.kind} '{hidden.name}'. Rename the plug-in's to use both."
+
+
 def _loaded() -> list[Plugin]:
     return [*_packages, *_files.values()]
 
@@ -121,7 +130,8 @@ def _register(plugin: Plugin, run: Callable[[], object]) -> Plugin:
         place = f" (line {frames[-1].lineno})" if frames else ""
         plugin.error = f"{type(error).__name__}: {error}{place}"
         return plugin
-    if taken := [method.name for method in methods if method.name in Method.registered()]:
+    of_users = {method.name for method in registry.candidates(Method) if not registry.is_built_in(method)}
+    if taken := [method.name for method in methods if is_reserved(method) or method.name in of_users]:
         plugin.error = f"the name '{taken[0]}' is taken. Choose another."
     elif not methods:
         plugin.error = "it defines no method. Subclass fldash.Defense or another base, and give the class a name."

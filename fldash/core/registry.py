@@ -6,6 +6,8 @@ from importlib import import_module
 from pkgutil import walk_packages
 from typing import Any
 
+from fldash.core.reserved_names import is_reserved
+
 Provider = Callable[[], Iterable[type[Any]]]
 
 _defined: dict[tuple[str, str], type[Any]] = {}
@@ -46,14 +48,35 @@ def collecting() -> Iterator[list[type[Any]]]:
         _collections.pop()
 
 
-def subclasses(base: type[Any]) -> dict[str, type[Any]]:
-    """The methods that can stand where `base` is asked for, in order of name."""
+def _can_be_hidden(method: type[Any]) -> bool:
+    """Whether it is a built-in whose name users were once free to take."""
+    return is_built_in(method) and not is_reserved(method)
+
+
+def candidates(base: type[Any]) -> list[type[Any]]:
+    """Every subclass of `base`, hidden ones too. Of two with one name, the later wins."""
     provided = [method for scope, provider in _providers if issubclass(base, scope) for method in provider()]
     collected = [method for collection in _collections for method in collection]
-    methods = [*provided, *collected, *_defined.values()]
-    return dict(sorted({method.name: method for method in methods if issubclass(method, base)}.items()))
+    yielding = [method for method in _defined.values() if _can_be_hidden(method)]
+    firm = [method for method in _defined.values() if not _can_be_hidden(method)]
+    return [method for method in (*yielding, *provided, *collected, *firm) if issubclass(method, base)]
+
+
+def subclasses(base: type[Any]) -> dict[str, type[Any]]:
+    """The methods that can stand where `base` is asked for, in order of name.
+
+    A name is unique only among those that can stand in one place, so ask with the base of that place.
+    """
+    return dict(sorted({method.name: method for method in candidates(base)}.items()))
 
 
 def built_in(base: type[Any]) -> dict[str, type[Any]]:
-    """Those of `subclasses` that come with fldash, and so are the same in every process and home folder."""
+    """Those that come with fldash, hidden or not, and so are the same in every process and home folder."""
     return {method.name: method for method in _defined.values() if issubclass(method, base) and is_built_in(method)}
+
+
+def contested(method: type[Any]) -> type[Any] | None:
+    """The built-in that this method's name means without plug-ins, if a plug-in may take that name."""
+    base = next(parent for parent in reversed(method.__mro__) if "kind" in vars(parent))  # a stage's is Defense
+    namesake = built_in(base).get(getattr(method, "name", ""))
+    return namesake if namesake and _can_be_hidden(namesake) else None

@@ -4,10 +4,34 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from fldash.attacks import Attack, Disguise, Trigger
 from fldash.core.errors import InputError, Problem
 from fldash.core.method import Method
 from fldash.core.toml_files import check_depth
-from fldash.data import DataSource
+from fldash.data import DataSource, Partition
+from fldash.defenses import Defense
+from fldash.models import Model
+from fldash.training import Training
+
+BASE_OF_SETTING: dict[str, type[Method]] = {
+    "defense": Defense,
+    "stages": Defense,
+    "attacks": Attack,
+    "attack": Attack,
+    "trigger": Trigger,
+    "disguises": Disguise,
+    "training": Training,
+    "model": Model,
+    "data": DataSource,
+    "partition": Partition,
+}
+
+
+def methods_at(key: str) -> dict[str, type[Method]]:
+    """What names mean at a dotted key. A plug-in may share its name with a built-in of another kind."""
+    settings = [part for part in key.split(".") if not part.isdecimal() and part != "name"]
+    base = BASE_OF_SETTING.get(settings[-1], Method) if settings else Method
+    return Method.registered() | base.registered()
 
 
 def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,7 +49,7 @@ def with_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str
                     table[part] = {"name": table[part]}
             table = table[place]
         if path and last == "name" and isinstance(table, dict):
-            _drop_settings_that_no_longer_apply(table, str(value))
+            _drop_settings_that_no_longer_apply(table, str(value), key)
         table[_place(table, last, key)] = deepcopy(value)
     return values
 
@@ -40,9 +64,9 @@ def _place(table: Any, part: str, key: str) -> Any:
     return int(part)
 
 
-def _drop_settings_that_no_longer_apply(table: dict[str, Any], new_name: str) -> None:
-    methods = Method.registered() | DataSource.registered()
+def _drop_settings_that_no_longer_apply(table: dict[str, Any], new_name: str, key: str) -> None:
+    methods = methods_at(key)
     old, new = methods.get(str(table.get("name"))), methods.get(new_name)
     if old and new:
-        for key in old.model_fields.keys() - new.model_fields.keys():
-            table.pop(key, None)
+        for setting in old.model_fields.keys() - new.model_fields.keys():
+            table.pop(setting, None)

@@ -9,8 +9,10 @@ from typing import Any
 
 from fldash import engine
 from fldash.core import plugins, registry
+from fldash.core.errors import InputError
 from fldash.core.method import Method, Settings
 from fldash.core.parameters import Parameter, parameters_of
+from fldash.core.reserved_names import is_reserved
 from fldash.engine.experiment import Experiment, methods_in
 from fldash.engine.plan import Plan
 from fldash.runs.store import RunStore
@@ -25,32 +27,38 @@ FORMAT_1_CODE = "cda3da41aed0"
 """The source code of that release. Its engine and all its methods were at revision 1."""
 
 
-def essential_settings(experiment: dict[str, Any]) -> dict[str, Any]:
+def essential_settings(experiment: dict[str, Any], *, has_plugins: bool = False) -> dict[str, Any]:
     """Only the settings that differ from their defaults, so that adding a setting changes no stored experiment."""
-    return _without_defaults({key: experiment[key] for key in experiment if key not in NOT_SETTINGS}, Experiment)
+    settings = {key: experiment[key] for key in experiment if key not in NOT_SETTINGS}
+    return _without_defaults(settings, Experiment, has_plugins)
 
 
-def _without_defaults(values: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
+def _without_defaults(values: dict[str, Any], settings: type[Settings], has_plugins: bool) -> dict[str, Any]:
     parameters = parameters_of(settings)
     essential = {}
     for key, value in values.items():
         parameter = parameters.get(key)
         if parameter is None:
             essential[key] = value
-        elif (reduced := _reduced(value, parameter)) != _reduced(parameter.default, parameter):
+            continue
+        reduced = _reduced(value, parameter, has_plugins)
+        if reduced != _reduced(parameter.default, parameter, has_plugins):
             essential[key] = reduced
     return essential
 
 
-def _reduced(value: Any, parameter: Parameter) -> Any:
+def _reduced(value: Any, parameter: Parameter, has_plugins: bool) -> Any:
     if value is None or not parameter.is_method:
         return value
     if isinstance(value, list):
-        return [_reduced(item, parameter) for item in value]
+        return [_reduced(item, parameter, has_plugins) for item in value]
     if isinstance(value, str):  # a method given by its name alone
         value = {"name": value}
     # The defaults of a plug-in or an imported data set can change at any time, so only their base's count.
-    return _without_defaults(value, registry.built_in(parameter.type).get(value["name"], parameter.type))
+    method = registry.built_in(parameter.type).get(value["name"])
+    if method is None or (has_plugins and not is_reserved(method)):  # the name may be a plug-in's
+        method = parameter.type
+    return _without_defaults(value, method, has_plugins)
 
 
 def revisions(experiment: Experiment) -> str:
@@ -89,21 +97,56 @@ def stored_versions(run: Run) -> dict[str, str]:
     return stored
 
 
+def _plugin_digests(versions: dict[str, str]) -> list[str]:
+    return sorted(digest for name, digest in versions.items() if name.startswith("plug-in "))
+
+
+def experiment_of(run: Run) -> Experiment:
+    """A stored run's experiment, with the methods that it was launched with. Load its plug-ins first."""
+    try:
+        experiment = Experiment.parse(run.experiment)
+    except InputError as error:
+        # Settings that no longer fit may be those of a namesake.
+        hiding = [plugins.hiding_notice(method) for plugin in plugins.refresh() for method in plugin.methods]
+        broken = [] if error.has_unknown_name else plugins.problems()
+        raise InputError(*error.problems, *filter(None, hiding), *broken) from None
+    _check_same_methods(run, experiment)
+    return experiment
+
+
+def _check_same_methods(run: Run, experiment: Experiment) -> None:
+    """Raises `InputError` if a plug-in has come or gone, so that a name in a stored run may mean another method."""
+    contested = [method.name for method in methods_in(experiment) if registry.contested(type(method))]
+    then = len(_plugin_digests(run.versions))
+    now = len({Path(plugin.origin).name for plugin in plugins_of(experiment)})
+    if contested and now < then:
+        cause = f"Run {run.id} was launched with a plug-in that is missing, and '{contested[0]}' is also built in."
+        raise InputError(f"{cause} Bring the plug-in back, or clone the run.", *plugins.problems())
+    if contested and now > then:
+        cause = f"Run {run.id} was launched with a built-in method that a plug-in now hides."
+        raise InputError(f"{cause} Rename the plug-in's method, or clone the run.")
+
+
+def _fingerprint(experiment: dict[str, Any], versions: dict[str, str]) -> str:
+    settings = essential_settings(experiment, has_plugins=bool(_plugin_digests(versions)))
+    return PREFIX + _digest(settings, versions)
+
+
 def _digest(settings: dict[str, Any], versions: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps([settings, versions], sort_keys=True).encode()).hexdigest()
 
 
 def fingerprint(plan: Plan, threads: int) -> str:
     """Equal for runs that give the same numbers."""
-    return PREFIX + _digest(essential_settings(plan.experiment.to_dict()), versions(plan, threads))
+    return _fingerprint(plan.experiment.to_dict(), versions(plan, threads))
 
 
 def setup(run: Run) -> str:
     """Equal for runs that differ only in their seed, or in the machine that computed them."""
-    settings = essential_settings(run.experiment)
-    settings.pop("seed", None)
     stored = stored_versions(run)
-    plugin_digests = sorted(digest for name, digest in stored.items() if name.startswith("plug-in "))
+    plugin_digests = _plugin_digests(stored)
+    settings = essential_settings(run.experiment, has_plugins=bool(plugin_digests))
+    settings.pop("seed", None)
     return json.dumps([settings, stored.get("data"), stored.get("revisions"), plugin_digests], sort_keys=True)
 
 
@@ -113,5 +156,5 @@ def adopt_released_runs(store: RunStore) -> None:
         for run in runs.with_other_fingerprint(connection, PREFIX):
             settings = {key: value for key, value in run.experiment.items() if key not in NOT_SETTINGS}
             if run.fingerprint == _digest(settings, run.versions):
-                adopted = PREFIX + _digest(essential_settings(run.experiment), stored_versions(run))
+                adopted = _fingerprint(run.experiment, stored_versions(run))
                 runs.change(connection, run.id, fingerprint=adopted)

@@ -15,11 +15,10 @@ from threadpoolctl import threadpool_limits
 
 from fldash.core import plugins
 from fldash.core.errors import InputError
-from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.simulation import RoundRecord, Simulation
 from fldash.runs import checkpoints, model_files, rows, stored_data
-from fldash.runs.identity import fingerprint, stored_versions, versions
+from fldash.runs.identity import experiment_of, fingerprint, stored_versions, versions
 from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
 
@@ -88,7 +87,7 @@ class _Runner:
         self.folder = store.run_folder(run.id)
         plugins.use(run.about["plugins"])  # this worker may have been started without them
         data = stored_data.load(run)
-        plan = preflight(Experiment.parse(run.experiment), data)
+        plan = preflight(experiment_of(run), data)
         notices: list[str] = []
         self.simulation = Simulation(plan, self._newest_state(plan, notices))
         identity = self._identity(plan, notices)

@@ -36,7 +36,7 @@ ATTACKS: list[dict[str, Any]] = [
 
 def _candidates(clients: int, *, every_defense: bool) -> list[dict[str, Any]]:
     """Those that do not fit so few clients stay in, so that the result says why they are not ranked."""
-    own = {method.name for plugin in plugins.refresh() for method in plugin.methods}
+    own = {method.name for plugin in plugins.refresh() for method in plugin.methods if issubclass(method, Defense)}
     offered = {name: method for name, method in Defense.nestable().items() if method.kind == "defense"}
     found = []
     for name in dict.fromkeys([*SHORTLIST, *(name for name in offered if every_defense or name in own)]):

@@ -4,6 +4,7 @@ from typing import Any
 
 from fldash.core.method import Method
 from fldash.core.parameters import Parameter, as_table, parameters_of
+from fldash.engine.changes import methods_at
 
 METHOD_KEYS = ("defense", "attacks", "data", "model", "training", "partition", "name", "trigger", "attack")
 
@@ -18,9 +19,9 @@ def axis_labels(key: str, values: list[Any], *, counted: bool = True) -> list[st
     if is_attacker_count(key):
         return [f"{value} attacker{'' if value == 1 else 's'}" if counted else "" for value in values]
     if setting == "disguises":
-        labels = [_inner_label(value, values) or "No disguise" for value in values]
+        labels = [_inner_label(key, value, values) or "No disguise" for value in values]
     elif setting in METHOD_KEYS:
-        labels = [_method_label(value, values, counted) for value in values]
+        labels = [_method_label(key, value, values, counted) for value in values]
     else:
         labels = [f"{setting.replace('_', ' ')} {value}" for value in values]
     # Two values under one label would be pooled as if they were seeds.
@@ -30,17 +31,17 @@ def axis_labels(key: str, values: list[Any], *, counted: bool = True) -> list[st
     ]
 
 
-def _method_label(value: Any, peers: list[Any], counted: bool) -> str:
+def _method_label(key: str, value: Any, peers: list[Any], counted: bool) -> str:
     """Its title, and the settings that tell it from others of its name."""
     if isinstance(value, list):
         others = [entry for peer in peers if isinstance(peer, list) and len(peer) == len(value) for entry in peer]
-        return ", ".join(_method_label(entry, others, counted) for entry in value) or "No attack"
+        return ", ".join(_method_label(key, entry, others, counted) for entry in value) or "No attack"
     settings = as_table(value)
-    method = Method.registered().get(str(settings.get("name")))
+    method = methods_at(key).get(str(settings.get("name")))
     if method is None:
-        return ", ".join(f"{key} {item}" for key, item in value.items()) if isinstance(value, dict) else str(value)
+        return ", ".join(f"{name} {item}" for name, item in value.items()) if isinstance(value, dict) else str(value)
     if isinstance(settings.get("stages"), list):
-        return " + ".join(_method_label(stage, [], counted) for stage in settings["stages"])
+        return " + ".join(_method_label("stages", stage, [], counted) for stage in settings["stages"])
 
     details = ", ".join(_details(method, settings, peers))
     label = f"{method.title} ({details})" if details else method.title
@@ -62,17 +63,19 @@ def _details(method: type[Method], settings: dict[str, Any], peers: list[Any]) -
 
 
 def _detail(parameter: Parameter, value: Any, peers: list[Any]) -> str:
-    return _inner_label(value, peers) if parameter.is_method else f"{parameter.title.lower()} {value}"
+    if parameter.is_method:
+        return _inner_label(parameter.name, value, peers)
+    return f"{parameter.title.lower()} {value}"
 
 
-def _inner_label(value: Any, peers: list[Any]) -> str:
+def _inner_label(key: str, value: Any, peers: list[Any]) -> str:
     """Of a method, or a list of them, inside another: such as "Faint noise with strength 0.1"."""
     others = [entry for peer in peers for entry in (peer if isinstance(peer, list) else [peer])]
     if isinstance(value, list):
-        return " + ".join(_inner_label(entry, others) for entry in value)
+        return " + ".join(_inner_label(key, entry, others) for entry in value)
     settings = as_table(value)
-    method = Method.registered().get(str(settings.get("name")))
+    method = methods_at(key).get(str(settings.get("name")))
     if method is None:
-        return _method_label(value, [], counted=False)
+        return _method_label(key, value, [], counted=False)
     details = " and ".join(_details(method, settings, others))
     return f"{method.title} with {details}" if details else method.title

@@ -63,8 +63,13 @@ def _sources() -> list[type[DataSource]]:
     return sources
 
 
+def names_in_code() -> set[str]:
+    """Of the data sets that are not imported: built in, or from a plug-in."""
+    return {method.name for method in registry.candidates(Method) if issubclass(method, DataSource)}
+
+
 def add(name: str, imported: imported_files.Imported, *, replace: bool = False) -> None:
-    imported_files.check_name(name, Method.registered().keys() & DataSource.registered().keys(), replace=replace)
+    imported_files.check_name(name, names_in_code(), replace=replace)
     imported_files.save(name, imported)
 
 

@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 
 from fldash.core import plugins
 from fldash.core.errors import InputError
-from fldash.engine.experiment import Experiment
 from fldash.runs import checkpoints, identity, liveness, model_files, rows, stored_data
 from fldash.runs.store import RunStore, open_store
 from fldash.runs.workers import pool
@@ -81,7 +80,7 @@ class _Dispatcher:
 
         sources = [(Path(plugin.origin).name, plugin.source) for plugin in plugins.use(run.about["plugins"])]
         data = stored_data.load(run)
-        experiment = Experiment.parse(run.experiment)
+        experiment = identity.experiment_of(run)
         key = f"run-{run.id}-{uuid4().hex}"
         if (name := f"{data.digest}-{data.standardize}") not in self.data:
             with warnings.catch_warnings(action="ignore"):  # held by the scheduler, it outlives any worker

@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 
 from fldash.core import plugins
 from fldash.core.errors import InputError
-from fldash.core.method import Method
 from fldash.data import Dataset
 from fldash.data.sources import imported
 from fldash.engine.experiment import Experiment
@@ -59,7 +58,7 @@ def compute(job: Job, data: Dataset) -> dict[str, Any]:
 
 def _play(job: Job, data: Dataset) -> dict[str, Any]:
     values = job.experiment
-    if (name := values["data"]["name"]) not in Method.registered():  # imported, and on no disk here
+    if (name := values["data"]["name"]) not in imported.names_in_code():  # imported, and on no disk here
         source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.is_image)
         values = values | {"data": source.parse(values["data"])}
     plan = preflight(Experiment.parse(values), data)
