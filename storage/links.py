@@ -53,7 +53,7 @@ def of_runs(connection: Connection) -> dict[int, RunLinks]:
 
 def of_sweeps(connection: Connection) -> dict[int, SweepLinks]:
     cells = defaultdict(list)
-    awaited = defaultdict(set)
+    awaited: dict[int, set[int]] = defaultdict(set)
     own = sweep_cells.c
     ended_early = json_values.entry(own.about, "$.ended_early")
     query = select(own.sweep_id, own.run_id, json_values.undecoded(own.controls), ended_early)
