@@ -79,8 +79,8 @@ class Unfamiliar(Stage):
        round exceed, the median plus `group`. Neither is below twice the median.
     5. Leave out who is above any threshold, but never half of the clients. They return at 0.7 of the way up to it.
 
-    Departures: Our own design, with no source to depart from. Over 128 outputs are mixed at random into 128, and of over
-    32 clients, 32 drawn by lot vote.
+    Departures: Our own design, with no source to depart from. Over 128 outputs are mixed at random into 128, and of
+    over 32 clients, 32 drawn by lot vote.
     """
 
     name = "unfamiliar"
@@ -89,9 +89,7 @@ class Unfamiliar(Stage):
     needs_identities = True
     needs_model = True
 
-    alone: float = Field(
-        0.8, gt=0, le=1e6, title="Margin alone", description="Above the median score, as a share of it."
-    )
+    alone: float = Field(0.8, gt=0, le=1e6, title="Margin alone", description="Above the median, as a share of it.")
     pair: float = Field(0.33, gt=0, le=2, title="Margin for a pair", description="Above the median cosine.")
     group: float = Field(0.2, gt=0, le=2, title="Margin for a group", description="Above the median cosine.")
 
