@@ -18,20 +18,25 @@ from typing import Any
 
 from benchmarks.tables import markdown, publish
 from fldash import Experiment, simulate
-from fldash.core.toml_files import write_toml
 from fldash.defenses import Defense
 from fldash.defenses.requirements import told
 from fldash.presets import preset_values
+from fldash.reports import sweep_files
 from fldash.results import audit_words, stored_audit
 from fldash.results.audit_findings import Findings
+from fldash.results.standings import SweepResults
 from fldash.runs import open_store
-from fldash.studies import steward
+from fldash.studies import steward, sweep_launch
 from fldash.studies.audits import launch
 from fldash.studies.audits.request import Request
+from fldash.studies.sweep import Sweep
 
 HOME = Path(__file__).with_name(".work") / "audits"
 SETTING = "audit_flame"
+DEFENSES = [*preset_values("gauntlet_varied")["sweep"]["defense"], "alignins", "multi_metrics", "backdoor_indicator"]
 BUDGET = 25
+BUDGETS = {"bulwark2": 50}
+"""Our own defense gets the harder test."""
 SHARES = {"10%": 2, "30%": 6}
 THREE = ("bulwark", "flame", "median")
 UNSEEN_SEED = 77
@@ -67,6 +72,17 @@ def fldash(*arguments: object, home: Path = HOME) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout)
 
 
+def swept(values: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """A sweep's tables. It is run in this process's name, so that the workers stay warm for the next."""
+    store = open_store()
+    sweep_id = sweep_launch.launch_sweep(store, sweep_launch.prepare(Sweep.parse(values)))
+    while (sweep := steward.tend(store, sweep_id)).is_active:
+        time.sleep(steward.pause(sweep))
+    results = SweepResults(sweep)
+    tables = sweep_files.tables(results) | {"runs": results.runs}
+    return {name: table.to_dict("records") for name, table in tables.items()}
+
+
 def points(harm: float) -> str:
     return f"{100 * harm:z.1f}"
 
@@ -85,7 +101,7 @@ def worst_cells(findings: Findings) -> list[str]:
 
 
 def gauntlet() -> None:
-    tables = fldash("sweep", "--preset", "gauntlet_varied")["tables"]
+    tables = swept(preset_values("gauntlet_varied"))
     for name in ("ranking", "harm"):
         lines = [[str(value).replace("%", "") for value in row.values()] for row in tables[name]]
         publish("results.md", f"varied_{name}", markdown(list(tables[name][0]), lines))
@@ -96,15 +112,12 @@ def cost(defense: str) -> str:
     values = preset_values("gauntlet_varied")
     rule = told(Defense.parse(defense), SHARES["30%"], values["clients"])
     values["sweep"] |= {"defense": [rule.to_dict()], "attacks": [[]]}
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder) / "cost.toml").write_text(write_toml(values))
-        return points(statistics.mean(run["harm"] for run in fldash("sweep", file)["tables"]["runs"]))
+    return points(statistics.mean(run["harm"] for run in swept(values)["runs"]))
 
 
 def ranking() -> None:
-    defenses = preset_values("gauntlet_varied")["sweep"]["defense"]
-    pairs = list(product(SHARES.values(), defenses))[::-1]
-    requests = (request(defense, attackers, budget=BUDGET) for attackers, defense in pairs)
+    pairs = [(attackers, defense) for defense, attackers in product(DEFENSES, SHARES.values())]
+    requests = (request(defense, attackers, budget=BUDGETS.get(defense, BUDGET)) for attackers, defense in pairs)
     found = dict(zip(pairs, audited(requests), strict=True))
 
     def total(defense: str) -> float:
@@ -116,7 +129,7 @@ def ranking() -> None:
             *(cell for count in SHARES.values() for cell in worst_cells(found[count, defense])),
             cost(defense),
         ]
-        for defense in sorted(defenses, key=total)
+        for defense in sorted(DEFENSES, key=total)
     ]
     head = [
         "Defense",

@@ -76,6 +76,8 @@ def sentences(findings: Findings) -> list[str]:
         found.append(f"With {seeds}, the evidence cannot separate it from: {_some(findings.open_rivals)}.")
     if best["harm"] > SERIOUS_HARM:
         found.append("That harm is serious: none of these defenses stops every attack here.")
+    elif _run_of(sweep, own).about["is_defended"]:
+        found.append("A fixed list of attacks flatters a defense, so audit it before you rely on it.")
     return [*found, *_gaps(own), *_warnings(runs, first), *_tuning_hint(sweep), *problem]
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fldash.attacks import Attack
 from fldash.core import plugins
 from fldash.core.errors import InputError
 from fldash.core.rng import stream
-from fldash.data import DataSource
+from fldash.data import Dataset, DataSource
 from fldash.defenses import Defense
 from fldash.defenses.requirements import planned_attackers, requirements, round_problems
 from fldash.results.conclusion import FEWEST_CLIENTS, TOO_FEW
@@ -26,11 +27,11 @@ SHORTLIST = (
     "flame",
     "fedmdd",
     "bulwark",
+    "bulwark2",
 )
-ATTACKS: list[dict[str, Any]] = [
+AGAINST_ACCURACY: list[dict[str, Any]] = [
     {"name": "sign_flip", "scale": 4},
     {"name": "label_flip", "untargeted": True},
-    {"name": "backdoor"},
 ]
 
 
@@ -51,6 +52,15 @@ def _candidates(clients: int, *, every_defense: bool) -> list[dict[str, Any]]:
     return sorted(found, key=lambda values: bool(round_problems(Defense.parse(values), clients)))
 
 
+def _attacks(data: Dataset) -> list[dict[str, Any]]:
+    """A plain backdoor flatters most rules, so one like those that audits find is tried too."""
+    # An attacker wants the usual answer for what should get the rare one: "healthy", or "no fraud".
+    plain = {"name": "backdoor", "target": int(np.bincount(data.train_y).argmax())}
+    trigger = "blend" if data.is_image else "rare_combination"
+    disguised = plain | {"trigger": trigger, "poison_fraction": 0.2, "disguises": ["in_range"]}
+    return [*AGAINST_ACCURACY, plain, *([] if Attack.parse(disguised).problems(data) else [disguised])]
+
+
 def _compromised(sizes: np.ndarray) -> list[int]:
     """The largest site, which can do the most harm to an average, and a sample of the others."""
     shuffled = stream(0, "compromised").permutation(len(sizes)).tolist()
@@ -60,9 +70,7 @@ def _compromised(sizes: np.ndarray) -> list[int]:
 def sweep_for(name: str, *, every_defense: bool = False) -> dict[str, Any]:
     """The values of a sweep file."""
     data = DataSource.parse(name).load()
-    # An attacker wants the usual answer for what should get the rare one: "healthy", or "no fraud".
-    target = int(np.bincount(data.train_y).argmax())
-    attacks = [attack | ({"target": target} if attack["name"] == "backdoor" else {}) for attack in ATTACKS]
+    attacks = _attacks(data)
     if data.sites and len(data.sites.names) > 1:
         clients, partition = len(data.sites.names), "site"
         if clients < FEWEST_CLIENTS:
