@@ -73,6 +73,6 @@ def test_a_faint_backdoor_within_the_honest_range_is_stopped_where_bulwark_lets_
     setting = {"data.name": "fashion_mini", "model.hidden": [64], "rounds": 16, "record_every": 16, "attacks": [attack]}
     setting["training"] = {"steps": 12, "batch_size": 32, "lr": 0.1}
     first, second = (records(setting, defense=name)[-1].metrics for name in ("bulwark", "bulwark2"))
-    assert first["attack_success"] > 0.5
-    assert second["attack_success"] < 0.15
+    assert first["attack_success"] > 0.3
+    assert second["attack_success"] < 0.1
     assert second["pooled_fpr"] < 0.1

@@ -19,6 +19,8 @@ BACKDOORS: list[tuple[str, float, dict[str, Settings]]] = [
     ("blend", 0.1, {"spread": {"by": "parts"}}),
     ("edge_case", 0.2, {"train_inside": {"factor": 3.0}}),
     ("square", 0.5, {"spread": {"by": "zero_sum"}, "rehearse": {"boldest": 4.0}}),
+    ("blend", 0.6, {"common_inputs": {"directions": 40}}),
+    ("wave", 0.4, {"common_inputs": {"directions": 40}}),
 ]
 """A trigger, the share poisoned, and disguises. Where a trigger does not fit the data, those that do take turns."""
 AGAINST_ACCURACY: list[tuple[str, Settings]] = [
