@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -175,14 +175,14 @@ def samplers() -> None:
     publish("audit.md", "audit_samplers", markdown(["", *SAMPLERS.values()], lines))
 
 
-def main() -> None:
-    studies = {study.__name__: study for study in (ranking, gauntlet, samplers, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=f"By default all of: {', '.join(studies)}")
+def main(description: str | None, *studies: Callable[[], None]) -> None:
+    by_name = {study.__name__: study for study in studies}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("studies", nargs="*", help=f"By default all of: {', '.join(by_name)}")
     os.environ["FLDASH_HOME"] = str(HOME)
-    for name in parser.parse_args().studies or studies:
-        studies[name]()
+    for name in parser.parse_args().studies or by_name:
+        by_name[name]()
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, ranking, gauntlet, samplers, speed)

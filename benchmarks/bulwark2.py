@@ -3,7 +3,6 @@
 The runs are kept with those of benchmarks.audits. `sites` needs the UCI heart table, imported there as `heart`.
 """
 
-import argparse
 import os
 import statistics
 import time
@@ -13,7 +12,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.audits import DEFENSES, HOME, SETTING, points, swept
+from benchmarks.audits import DEFENSES, SETTING, main, points, swept
 from benchmarks.tables import markdown, publish
 from fldash import Experiment
 from fldash.defenses.rules.bulwark2 import Bulwark2
@@ -142,14 +141,5 @@ def round_cost() -> None:
     table("cost", ["A round under the median", "Under Bulwark 2", "Ratio"], lines)
 
 
-def main() -> None:
-    studies = {study.__name__: study for study in (unseen, no_attack, sites, ablation, settings, round_cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=f"By default all of: {', '.join(studies)}")
-    os.environ["FLDASH_HOME"] = str(HOME)
-    for name in parser.parse_args().studies or studies:
-        studies[name]()
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, unseen, no_attack, sites, ablation, settings, round_cost)

@@ -12,13 +12,16 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 from fldash import Experiment
 from fldash.presets import preset_values
-from fldash.results import stored_sweep
+from fldash.results import stored_audit, stored_sweep
 from fldash.runs import open_store
+from fldash.studies.audits import launch
+from fldash.studies.audits.request import Request
 from fldash.studies.sweep import Sweep
 from fldash.studies.sweep_launch import launch_sweep, prepare
 from tests.browser.driver import Visitor, choose, launch_chromium, serve, settle
 from tests.data.samples import clinics
 from tests.helpers import ROOT, drain, stored
+from tests.studies.audits import finish
 
 RUNS = {
     "flame": ("backdoor_flame", {}),
@@ -39,6 +42,9 @@ def make_runs() -> dict[str, int]:
     if not stored_sweep.names(store):
         launch_sweep(store, prepare(Sweep.parse(preset_values("small_arena"))))
         drain(store)
+    if not stored_audit.names(store):
+        request = Request.of(Experiment.preset("backdoor_flame"), attackers=6, budget=20)
+        finish(store, launch.launch_audit(store, launch.prepare(request)))
     return ids
 
 
@@ -84,7 +90,7 @@ def main() -> None:
         os.environ["FLDASH_HOME"] = str(home)
         ids, browser = make_runs(), launch_chromium(playwright)
         pages = {key: f"/live?run={ids[key]}" for key in RUNS if key != "loses"}
-        pages |= {name: f"/{name}" for name in ("new", "methods", "arena", "data")} | {
+        pages |= {name: f"/{name}" for name in ("new", "methods", "arena", "audit", "data")} | {
             "home": "/",
             "contest": "/arena?sweep=new",
         }
@@ -95,7 +101,7 @@ def main() -> None:
             if not options.review:
                 with Visitor(browser, server.url) as visitor:
                     images = ROOT / "docs" / "images"
-                    for name in ("flame", "new", "compare", "demo3", "story", "arena"):
+                    for name in ("flame", "new", "compare", "demo3", "story", "arena", "audit"):
                         shoot(visitor.page, pages[name], images / f"{name}.png")
                     shoot(visitor.page, pages["flame"], images / "inspector.png", scroll_to="up close")
                     shoot_import(visitor.page, images / "data.png")

@@ -43,7 +43,9 @@ def names(connection: Connection, *, of_audits: bool = False) -> dict[int, str]:
 
 
 def definitions_of_audits(connection: Connection) -> dict[int, dict[str, Any]]:
-    return {row.id: row.definition for row in connection.execute(select(sweeps.c.id, sweeps.c.definition).where(IS_AUDIT))}
+    return {
+        row.id: row.definition for row in connection.execute(select(sweeps.c.id, sweeps.c.definition).where(IS_AUDIT))
+    }
 
 
 def with_definition(connection: Connection, definition: dict[str, Any]) -> list[int]:

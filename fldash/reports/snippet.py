@@ -41,8 +41,10 @@ def flower_snippet(run: Run) -> Snippet:
     if experiment["server_lr"] != 1:
         arguments.append(f"server_lr={experiment['server_lr']!r},")
     if required.needs_context:
-        amount = f"At least {required.validation_samples:d}" if required.validation_samples else "A few"
-        arguments.append(f"# {amount} clean samples that the server holds.")
+        if samples := required.validation_samples:
+            arguments.append(f"# At least {samples:d} clean samples that the server holds.")
+        else:
+            arguments.append("# Only the samples' shape matters, so one of zeros will do.")
         arguments.append("context=ServerContext(model, clean_inputs, clean_labels),")
     if samples := required.root_samples:
         arguments.append(

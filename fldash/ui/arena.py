@@ -19,6 +19,7 @@ from fldash.ui import actions
 from fldash.ui.chart import chart
 from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
+from fldash.ui.study_picker import picker
 
 REFRESH_SECONDS = 2
 
@@ -28,29 +29,13 @@ def show() -> None:
     names = stored_sweep.names(store)
     asked = st.query_params.get("sweep")
     wants_form = not is_read_only() and (asked == "new" or not names)
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.title("Which defense should I trust?", anchor=False)
-        wanted = run_number(asked) if asked else next(iter(names), None)
-        st.session_state.sweep = wanted if wanted in names else None
-        if names:
-            st.selectbox(
-                "Contest",
-                names,
-                None,
-                lambda sweep_id: f"{sweep_id} · {names[sweep_id]}",
-                key="sweep",
-                on_change=lambda: _go_to(st.session_state.sweep or "new"),
-                placeholder="Earlier contests",
-                label_visibility="collapsed",
-                width=320,
-            )
-        if not (wants_form or is_read_only()):
-            st.button("New contest", icon=":material/add:", on_click=_go_to, args=("new",))
+    wanted = run_number(asked) if asked else next(iter(names), None)
+    sweep_id = picker("Which defense should I trust?", "sweep", "contest", names, wanted, has_form=wants_form)
     if wants_form:
         from fldash.ui import arena_form
 
         arena_form.show()
-    elif sweep_id := st.session_state.sweep:
+    elif sweep_id:
         active = stored_sweep.load(store, sweep_id).is_active
         st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(sweep_id, active)
         # Opened here, since a dialog inside the refreshing part would close at its next refresh.
@@ -58,10 +43,6 @@ def show() -> None:
             dialog()
     else:
         st.info("There is no such contest. It may have been deleted." if names else "No contest has been run yet.")
-
-
-def _go_to(sweep: int | str) -> None:
-    st.query_params.from_dict({"sweep": str(sweep)})
 
 
 def _body(sweep_id: int, was_active: bool) -> None:

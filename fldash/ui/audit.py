@@ -13,6 +13,7 @@ from fldash.ui import actions
 from fldash.ui.chart import chart_row
 from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import errors_shown, keep_runs_going, plain, table
+from fldash.ui.study_picker import picker
 
 REFRESH_SECONDS = 1.5
 
@@ -22,29 +23,13 @@ def show() -> None:
     names = stored_audit.names(store)
     asked = st.query_params.get("audit")
     wants_form = not is_read_only() and (asked == "new" or "run" in st.query_params or not (names or asked))
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.title("How would someone break this defense?", anchor=False)
-        wanted = None if wants_form else run_number(asked) if asked else next(iter(names), None)
-        st.session_state.audit = wanted if wanted in names else None
-        if names:
-            st.selectbox(
-                "Audit",
-                names,
-                None,
-                lambda audit_id: f"{audit_id} · {names[audit_id]}",
-                key="audit",
-                on_change=lambda: _go_to(st.session_state.audit or "new"),
-                placeholder="Earlier audits",
-                label_visibility="collapsed",
-                width=320,
-            )
-        if not (wants_form or is_read_only()):
-            st.button("New audit", icon=":material/add:", on_click=_go_to, args=("new",))
+    wanted = None if wants_form else run_number(asked) if asked else next(iter(names), None)
+    audit_id = picker("How would someone break this defense?", "audit", "audit", names, wanted, has_form=wants_form)
     if wants_form:
         from fldash.ui import audit_form
 
         audit_form.show()
-    elif audit_id := st.session_state.audit:
+    elif audit_id:
         audit = stored_audit.load(store, audit_id)
         st.fragment(_body, run_every=REFRESH_SECONDS if audit.is_active else None)(audit_id, audit.is_active)
         # Opened here, since a dialog inside the refreshing part would close at its next refresh.
@@ -52,10 +37,6 @@ def show() -> None:
             actions.delete_sweep_dialog(audit)
     else:
         st.info("There is no such audit. It may have been deleted." if asked else "No audit has been run yet.")
-
-
-def _go_to(audit: int | str) -> None:
-    st.query_params.from_dict({"audit": str(audit)})
 
 
 def _body(audit_id: int, was_active: bool) -> None:

@@ -143,16 +143,14 @@ def test_home_renames_clones_and_deletes(page, served):
     wait_for(lambda: served.find(run.id) is None)
 
 
-def test_the_form_suggests_two_defenses_and_the_live_page_gives_bulwarks_reasons(page, served):
+def test_the_form_suggests_a_defense_and_the_live_page_gives_its_reasons(page, served):
     page.goto("/new")
     type_into(page, "Rounds", 3)
-    page.get_by_role("button", name="Use Reject by validation").click()
-    expect(page.get_by_text(re.compile("Try the round without each client in turn"))).to_be_visible()
-    page.get_by_role("button", name="Use Bulwark").click()
+    page.get_by_role("button", name="Use Bulwark 2").click()
     expect(page.get_by_text(re.compile("found by experiment, and comes with no proof"))).to_be_visible()
     page.get_by_text("Also run the controls").click()
     settle(page)
     page.get_by_role("button", name="Launch").click()
     run = served.get(run_id(page))
-    assert (run.experiment["defense"]["name"], run.experiment["rounds"]) == ("bulwark", 3)
+    assert (run.experiment["defense"]["name"], run.experiment["rounds"]) == ("bulwark2", 3)
     expect(page.get_by_text(re.compile("pulling the same way")).first).to_be_visible(timeout=60_000)

@@ -281,10 +281,6 @@ class Bulwark(Defense):
     paper = OUR_OWN
     assumes = "An honest majority, at least 3 clients a round, and stable client identities."
     is_fallback = True
-    suggestion = (
-        "Bulwark, our own design, came second against one fixed list of attacks. That holds for those attacks only: "
-        "with another trigger and a disguised update, a backdoor worked on 95% of pictures."
-    )
 
     def stages(self) -> list[Defense]:
         return [ClipToMedianNorm(factor=1.5), OneVoice(), SharedExcess(), SameWay(), WinsorizedMean()]

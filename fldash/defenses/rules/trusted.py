@@ -72,10 +72,6 @@ class ValidationReject(AssumesAttackers):
     title = "Reject by validation (ERR, LFR)"
     paper = "Fang, Cao, Jia and Gong, USENIX Security 2020"
     assumes = "Clean samples on the server, and at most f attackers."
-    suggestion = (
-        "Rejection by validation came first against one fixed list of attacks. That holds for those attacks only: with "
-        "another trigger, a backdoor worked on 86% of pictures. It needs clean samples and the number of attackers."
-    )
     phase = Phase.COMBINE
     without_f = "rejects nobody"
 
