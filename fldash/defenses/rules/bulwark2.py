@@ -201,8 +201,8 @@ class Bulwark2(Defense):
     paper = OUR_OWN
     assumes = "An honest majority, at least 3 clients a round, stable client identities, and the model's layers."
     suggestion = (
-        "On pictures, Bulwark 2 took the least harm in our audits. It is our own design, empirical and without a proof, "
-        "and the audit still breaks it. That holds for those attacks only, so audit it on your own task."
+        "On pictures, Bulwark 2 took the least harm in our audits. It is our own design, empirical and without a "
+        "proof, and the audit still breaks it. That holds for those attacks only, so audit it on your own task."
     )
 
     def stages(self) -> list[Defense]:
