@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,11 +15,16 @@ from fldash.results.judgment import SERIOUS_HARM
 from fldash.results.stored_audit import Trial
 from fldash.studies.audits.opening import opening
 from fldash.studies.audits.space import Options, Recipe, Space
+from fldash.studies.audits.variations import kept_choices
 
 CLEAR_BREAK = 1.5 * SERIOUS_HARM
 """The best of many tries is flattered, so the search moves on to fewer attackers only above this."""
 HOPELESS_SHARE = 0.2
 """Once a goal is clearly reached, a try for it ends if it has done less than this share of that harm by halfway."""
+VARIATION_SHARE = 0.8
+"""Of the tuned tries, these vary a promising one. A few dozen tries are too few to learn the whole space."""
+BEST_PARENT = 0.6
+"""The chance that it is the best so far; or else, with the same chance, the next, and so on."""
 CARRIED_OVER = 3
 MOST_DRAWS = 60
 
@@ -95,31 +99,37 @@ class Search:
 
     def _drawn(self, known: Sequence[Trial], number: int) -> Iterator[Recipe]:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        seed = int(stream(self.request.experiment.seed, "audit", number).integers(2**32))
+        rng = stream(self.request.experiment.seed, "audit", number)
+        seed = int(rng.integers(2**32))
         at_random = optuna.samplers.RandomSampler(seed)
         with warnings.catch_warnings(action="ignore"):
             tuned = optuna.samplers.TPESampler(seed=seed, n_startup_trials=3, multivariate=False, gamma=_good_count)
         is_tuned = self.request.options.sampler == "tuned"
         study = optuna.create_study(direction="maximize", sampler=tuned if is_tuned else at_random)
+        known = [trial for trial in known if trial.harm is not None and self._is_in_space(trial)]
         for trial in known:
             self._tell(study, trial)
+        parents = sorted(known, key=_worth, reverse=True)
+        is_variation = is_tuned and parents and rng.random() < VARIATION_SHARE
         for draw in range(MOST_DRAWS):
             if draw == MOST_DRAWS // 3:
                 study.sampler = at_random  # the tuned draws keep repeating what was tried
+            if is_variation and draw < MOST_DRAWS // 2:
+                parent = parents[min(len(parents), rng.geometric(BEST_PARENT)) - 1]
+                study.enqueue_trial(kept_choices(self.space, parent.choices or {}, rng))
             asked = study.ask()
             yield self.space.draw(partial(_suggest, asked))
             study.tell(asked, state=optuna.trial.TrialState.FAIL)
 
+    def _is_in_space(self, trial: Trial) -> bool:
+        """A plug-in may have left it since."""
+        return self.space.nearest(trial.choices or {}).choices == trial.choices
+
     def _tell(self, study: optuna.Study, trial: Trial) -> None:
-        if trial.harm is None:
-            return
-        # A plug-in may have left the space since.
-        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-            replay = FixedTrial(trial.choices or {})
-            self.space.draw(partial(_suggest, replay))
-            worth = _worth(trial)
-            told = optuna.trial.create_trial(params=replay.params, distributions=replay.distributions, value=worth)
-            study.add_trial(told)
+        replay = FixedTrial(trial.choices or {})
+        self.space.draw(partial(_suggest, replay))
+        told = optuna.trial.create_trial(params=replay.params, distributions=replay.distributions, value=_worth(trial))
+        study.add_trial(told)
 
 
 def _good_count(tries: int) -> int:
