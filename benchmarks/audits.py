@@ -33,7 +33,7 @@ from fldash.studies.sweep import Sweep
 
 HOME = Path(__file__).with_name(".work") / "audits"
 SETTING = "audit_flame"
-DEFENSES = [*preset_values("gauntlet_varied")["sweep"]["defense"], "alignins", "multi_metrics", "backdoor_indicator"]
+DEFENSES = preset_values("gauntlet_varied")["sweep"]["defense"]
 BUDGET = 25
 BUDGETS = {"bulwark2": 50}
 """Our own defense gets the harder test."""
