@@ -8,7 +8,8 @@ from tests.helpers import HOSTILE_NAME, small, stored
 
 def test_a_defended_run_leads_to_the_attack_that_breaks_it(page, served):
     attacks = [{"name": "backdoor", "clients": 4}]
-    run = stored(served, small(name=HOSTILE_NAME, defense="median", attacks=attacks, rounds=6), controls=True)
+    changes = {"data.name": "fashion_mini", "training.lr": 0.1, "rounds": 4, "record_every": 4}
+    run = stored(served, small(changes, name=HOSTILE_NAME, defense="median", attacks=attacks), controls=True)
     page.goto(f"/live?run={run.id}")
     page.get_by_role("button", name="Try to break it").click()
     page.get_by_text("Only change their samples").click()

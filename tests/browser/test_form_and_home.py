@@ -32,7 +32,9 @@ def beside(page, label):
 def try_method(page, query, key):
     page.get_by_role("link", name="Methods").click()
     type_into(page, "Search", query)
-    page.locator(f".st-key-try-{key}").get_by_role("button").locator("visible=true").click()
+    button = page.locator(f".st-key-try-{key}").get_by_role("button").locator("visible=true")
+    expect(button).to_have_count(1)  # its card from before the search lingers until the page is drawn
+    button.click()
     expect(page.get_by_role("button", name="Save as file")).to_be_visible()
     settle(page)
 
