@@ -100,13 +100,6 @@ def worst_cells(findings: Findings) -> list[str]:
     return [f"**{points(worst.harm)}** ({spread})", " + ".join(f"`{part}`" for part in parts)]
 
 
-def gauntlet() -> None:
-    tables = swept(preset_values("gauntlet_varied"))
-    for name in ("ranking", "harm"):
-        lines = [[str(value).replace("%", "") for value in row.values()] for row in tables[name]]
-        publish("results.md", f"varied_{name}", markdown(list(tables[name][0]), lines))
-
-
 def cost(defense: str) -> str:
     """With no attack, over the varied gauntlet's seeds. A rule still plans for 30% attackers."""
     values = preset_values("gauntlet_varied")
@@ -185,4 +178,4 @@ def main(description: str | None, *studies: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, ranking, gauntlet, samplers, speed)
+    main(__doc__, ranking, samplers, speed)

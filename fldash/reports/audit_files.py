@@ -11,6 +11,7 @@ from fldash.reports.exports import csv_bytes
 from fldash.reports.headline_html import headline_html
 from fldash.results import audit_words, stored_attacks
 from fldash.results.audit_findings import Findings, Worst
+from fldash.results.judgment import SERIOUS_HARM
 from fldash.runs import RunStore
 
 
@@ -47,7 +48,9 @@ def pictures(store: RunStore, worst: Worst | None) -> str:
     run = worst.run
     models = {"With no attack": worst.typical.controls["attack_free"], f"Attacked, with {run.about['defense']}": run}
     try:
-        return sticker.grid(Gallery(store, run), models)
+        gallery = Gallery(store, run)
+        typical = gallery.fooling(run) if gallery.fooled_share(run) > SERIOUS_HARM else []
+        return sticker.grid(gallery, models, gallery.recognized(list(models.values()), typical or gallery.choices()))
     except InputError:
         return ""
 

@@ -121,6 +121,10 @@ class Gallery:
         plain, marked = self._given(run)
         return (marked == self._marked.wanted) & (plain != marked)
 
+    def fooling(self, run: Run) -> list[int]:
+        """The pictures on which the trigger works."""
+        return np.flatnonzero(self._fooled(run)).tolist()
+
     def fooled_share(self, run: Run) -> float:
         return float(self._fooled(run).mean())
 
