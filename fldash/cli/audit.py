@@ -1,26 +1,24 @@
 """The `audit` command."""
 
 import os
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.progress import MofNCompleteColumn
 
 from fldash.cli.manage import warn
-from fldash.cli.output import AsJson, errors, print_json, printable, progress_bar
+from fldash.cli.output import AsJson, errors, print_json, printable
 from fldash.cli.output import out as console
-from fldash.cli.run import Background, Settings, download, read_setting, stop_on_signal
+from fldash.cli.run import Background, Settings, download, read_setting
 from fldash.cli.share import Force
-from fldash.cli.sweep import Scheduler, Workers, count_cores
+from fldash.cli.sweep import Scheduler, Workers, count_cores, wait_for
 from fldash.core.errors import InputError
 from fldash.presets import preset_names, preset_path
 from fldash.results import stored_audit
 from fldash.results.stored_audit import StoredAudit
-from fldash.runs import RunStore, open_store
+from fldash.runs import open_store
 from fldash.runs.workers import pool
-from fldash.studies import steward, sweep_control
+from fldash.studies import steward
 
 THREAT_HELP = "data: change only samples. updates: send anything. informed (the default): also see the honest updates."
 
@@ -76,7 +74,7 @@ def audit(
         return
     audit_id = launch.launch_audit(store, prepared, scheduler)
     pool.ensure_workers(store)
-    stopped = not background and _wait_for(store, audit_id)
+    stopped = not background and wait_for(store, audit_id, "Tries", _tries_done)
     stored = stored_audit.load(store, audit_id)
     steward.ensure_steward(store, stored)
     _show(stored, as_json, None if stopped else out, force)
@@ -85,23 +83,11 @@ def audit(
     raise typer.Exit(130 if stopped else 1 if stored.can_resume and not background else 0)
 
 
-def _wait_for(store: RunStore, audit_id: int) -> bool:
-    """Returns whether the user stopped it."""
-    with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
-        task = bar.add_task("Tries")
-        while True:
-            stored = steward.tend(store, audit_id)
-            assert isinstance(stored, StoredAudit)
-            if stopping.is_set():
-                sweep_control.stop(store, stored)
-                return True
-            if not stored.is_active:
-                return False
-            harms = [trial.harm for trial in stored.at("try") if trial.harm is not None]
-            is_searching = len(harms) < stored.request["budget"]
-            doing = f"Tries (worst so far {100 * max(harms, default=0):.0f} points)" if is_searching else "Confirming"
-            bar.update(task, description=doing, total=stored.request["budget"], completed=len(harms))
-            time.sleep(steward.pause(stored))
+def _tries_done(stored: StoredAudit) -> dict[str, Any]:
+    harms = [trial.harm for trial in stored.at("try") if trial.harm is not None]
+    is_searching = len(harms) < stored.request["budget"]
+    doing = f"Tries (worst so far {100 * max(harms, default=0):.0f} points)" if is_searching else "Confirming"
+    return {"description": doing, "total": stored.request["budget"], "completed": len(harms)}
 
 
 def _show(stored: StoredAudit, as_json: bool, folder: Path | None, force: bool) -> None:

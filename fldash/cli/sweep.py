@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -98,7 +99,7 @@ def run_sweep(
         return
     sweep_id = sweep_launch.launch_sweep(store, prepared, scheduler)
     pool.ensure_workers(store)
-    stopped = not background and wait_for(store, sweep_id)
+    stopped = not background and wait_for(store, sweep_id, "Runs", _runs_done)
     stored = stored_sweep.load(store, sweep_id)
     steward.ensure_steward(store, stored)
     _show(stored, as_json, out, force)
@@ -107,18 +108,22 @@ def run_sweep(
     raise typer.Exit(130 if stopped else 1 if stored.counts["failed"] else 0)
 
 
-def wait_for(store: RunStore, sweep_id: int) -> bool:
-    """Returns whether the user stopped it."""
+def _runs_done(stored: stored_sweep.StoredSweep) -> dict[str, Any]:
+    return {"total": len(stored.runs), "completed": len(stored.runs) - stored.count("queued", "running")}
+
+
+def wait_for(store: RunStore, study_id: int, title: str, progress: Callable[[Any], dict[str, Any]]) -> bool:
+    """Returns whether the user stopped the sweep or audit. `progress` gives the bar's fields for it."""
     with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
-        task = bar.add_task("Runs")
+        task = bar.add_task(title)
         while True:
-            stored = steward.tend(store, sweep_id)
+            stored = steward.tend(store, study_id)
             if stopping.is_set():
                 sweep_control.stop(store, stored)
                 return True
             if not stored.is_active:
                 return False
-            bar.update(task, total=len(stored.runs), completed=len(stored.runs) - stored.count("queued", "running"))
+            bar.update(task, **progress(stored))
             time.sleep(steward.pause(stored))
 
 

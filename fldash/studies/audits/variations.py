@@ -30,7 +30,8 @@ def kept_choices(space: Space, choices: dict[str, Any], rng: np.random.Generator
     kind = rng.choice(list(KINDS), p=list(KINDS.values()))
     kept = dict(choices)
     if kind == "numbers":
-        return {name: value for name, value in kept.items() if name not in _ranges(space, choices)}
+        numbers = _ranges(space, choices)
+        return {name: value for name, value in kept.items() if name not in numbers}
     if kind == "another trigger" and "trigger" in kept:
         del kept["trigger"]
     elif kind == "another disguise" and count:
