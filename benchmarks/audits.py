@@ -16,7 +16,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.tables import markdown, publish
+from benchmarks.tables import markdown, publish, published_rows
 from fldash import Experiment, simulate
 from fldash.defenses import Defense
 from fldash.defenses.requirements import told
@@ -33,7 +33,7 @@ from fldash.studies.sweep import Sweep
 
 HOME = Path(__file__).with_name(".work") / "audits"
 SETTING = "audit_flame"
-DEFENSES = preset_values("gauntlet_varied")["sweep"]["defense"]
+DEFENSES = [*preset_values("gauntlet_varied")["sweep"]["defense"], "alignins", "multi_metrics", "backdoor_indicator"]
 BUDGET = 25
 BUDGETS = {"bulwark2": 50}
 """Our own defense gets the harder test."""
@@ -109,21 +109,20 @@ def cost(defense: str) -> str:
 
 
 def ranking() -> None:
-    pairs = [(attackers, defense) for defense, attackers in product(DEFENSES, SHARES.values())]
-    requests = (request(defense, attackers, budget=BUDGETS.get(defense, BUDGET)) for attackers, defense in pairs)
+    """Audits the defenses that have no row in the table. Delete a row to measure it again."""
+    rows = {row[0].strip("`"): row for row in published_rows("results.md", "audit_ranking")}
+    missing = [defense for defense in DEFENSES if defense not in rows]
+    pairs = list(product(missing, SHARES.values()))
+    requests = (request(defense, attackers, budget=BUDGETS.get(defense, BUDGET)) for defense, attackers in pairs)
     found = dict(zip(pairs, audited(requests), strict=True))
+    for defense in missing:
+        cells = [cell for count in SHARES.values() for cell in worst_cells(found[defense, count])]
+        rows[defense] = [f"`{defense}`", *cells, cost(defense)]
 
-    def total(defense: str) -> float:
-        return sum(worst.harm if (worst := found[count, defense].worst) else 1 for count in SHARES.values())
+    def total_harm(row: list[str]) -> float:
+        return sum(float(cell.split("**")[1]) if "**" in cell else 100 for cell in (row[1], row[3]))
 
-    lines = [
-        [
-            f"`{defense}`",
-            *(cell for count in SHARES.values() for cell in worst_cells(found[count, defense])),
-            cost(defense),
-        ]
-        for defense in sorted(DEFENSES, key=total)
-    ]
+    lines = sorted(rows.values(), key=total_harm)
     head = [
         "Defense",
         *(title for share in SHARES for title in (f"Worst harm at {share}", "By")),
