@@ -112,7 +112,7 @@ STUDIES = {
         seeds=(0, 1),
     ),
     "saga_mnist": Study(
-        "byrd_saga_mnist",
+        "byrd_saga_mnist_authors",
         SAGA_ATTACKS,
         {
             f"{title}, {rule}": changes | {"defense": defense}

@@ -65,14 +65,16 @@ class DenseNetwork(Network):
         for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
             inputs.append(self._activate(torch.baddbmm(bias[..., None], weight, inputs[-1])))
         logits = torch.baddbmm(biases[-1][..., None], weights[-1], inputs[-1])
-        y, share = batch.y[:, None], batch.share[:, None]
-        if self.widths[-1] == 1:
-            deltas = [logits.sigmoid_().sub_(y).mul_(share)]
-        else:
-            deltas = [logits.softmax(1).mul_(share).scatter_add_(1, y, -share)]
+        deltas = [self.loss_slope(logits, batch.y[:, None], batch.share[:, None])]
         for weight, activated in zip(weights[:0:-1], inputs[:0:-1], strict=True):
             deltas.insert(0, self._through_activation(torch.bmm(weight.mT, deltas[0]), activated))
         return list(zip(inputs, deltas, strict=True))
+
+    def loss_slope(self, logits: Tensor, y: Tensor, share: Tensor) -> Tensor:
+        """The cross-entropy's derivative by `logits`, [clients, classes, batch], which it may overwrite."""
+        if self.widths[-1] == 1:
+            return logits.sigmoid_().sub_(y).mul_(share)
+        return logits.softmax(1).mul_(share).scatter_add_(1, y, -share)
 
     def cohort(self, weights: Weights, clients: int, seed: int) -> Cohort:
         return DenseCohort(self, weights.params.expand(clients, -1))

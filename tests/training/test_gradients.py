@@ -7,9 +7,10 @@ from torch.nn import functional
 import fldash
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
-from fldash.models import Weights
+from fldash.models import Batch, Weights
 from fldash.models.base import Network
 from fldash.models.dense import DenseNetwork
+from fldash.models.squashed import SquashedNetwork
 from fldash.runs.launch import control_experiments
 from fldash.training import Job, Work, gradients
 from fldash.training.gradients import Minibatch, Saga, Sgd
@@ -46,6 +47,14 @@ def test_stacked_gradients_match_autograd(scheme):
             fresh = autograd(work.weights.params, job.rows[at]) + 0.1 * work.weights.params
             running[job.client] = scheme.momentum * running[job.client] + (1 - scheme.momentum) * fresh
             assert_close(row, running[job.client], 1e-6)
+
+
+def test_the_squashed_networks_factors_give_autograds_gradient():
+    network = SquashedNetwork([6, 5, 3], "tanh")
+    params = network.initial(np.random.default_rng(0)).params.requires_grad_()
+    functional.cross_entropy(network.logits(Weights(params, X[:0]), X), torch.tensor(Y)).backward()
+    batch = Batch(X[None], torch.tensor(Y)[None], torch.full((1, 18), 1 / 18))
+    assert_close(network.gradients(params.detach(), batch, 0)[0], params.grad, 1e-7)
 
 
 def test_the_factored_table_matches_a_dense_one():

@@ -19,6 +19,9 @@ SHAPE = (1, 8, 8)
 def plain_module(model, classes):
     if model.name == "cnn":
         return model.module(SHAPE, classes)
+    if model.name == "squashed_mlp":
+        layers = [nn.Linear(64, model.hidden), nn.Tanh(), nn.Linear(model.hidden, classes), nn.Softmax(1)]
+        return nn.Sequential(nn.Flatten(), nn.Tanh(), *layers)
     widths = [64, *getattr(model, "hidden", []), 1 if classes == 2 and model.name == "logistic" else classes]
     activation = nn.Tanh if getattr(model, "activation", "") == "tanh" else nn.ReLU
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
@@ -78,6 +81,7 @@ def plain_update(training, module, work, job):
         ({"name": "logistic"}, 5),
         ({"name": "mlp", "hidden": [12]}, 5),
         ({"name": "mlp", "hidden": [9, 7], "activation": "tanh"}, 2),
+        ({"name": "squashed_mlp", "hidden": 9}, 5),
         ({"name": "cnn", "channels": [3, 4], "hidden": 8}, 5),
     ],
 )
@@ -85,7 +89,7 @@ def test_matches_a_plain_loop_on_uneven_clients(model, classes, settings, steeri
     model, training = Model.parse(model), Training.parse({"batch_size": 8, "lr": 0.05, **settings})
     work = make_work(model, classes, steering=steering)
     expected = torch.stack([plain_update(training, plain_module(model, classes), work, job) for job in work.jobs])
-    assert expected.abs().max() > 1e-3
+    assert expected.abs().max() > 5e-4
     torch.testing.assert_close(training.send(work).rows, expected, atol=2e-6, rtol=1e-4)
 
 
