@@ -86,6 +86,7 @@ METRICS = (
     "pooled_tpr",
     "pooled_fpr",
     "attacker_weight",
+    "gradients",
 )
 
 rounds = Table(

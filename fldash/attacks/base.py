@@ -14,6 +14,7 @@ from fldash.core.errors import InputError, Problem
 from fldash.core.method import Method
 from fldash.data import Dataset
 from fldash.training import Job, Steering
+from fldash.training.base import MAX_RATE
 
 __all__ = ["MAX_FACTOR", "Attack", "Member", "Probe", "Rows", "Turn", "class_problems"]
 
@@ -55,6 +56,19 @@ class Attack(Method):
     start: int = Field(1, ge=1, le=limits.ROUNDS, title="First round", description="Rounds count from 1.")
     end: int | None = Field(None, ge=1, le=limits.ROUNDS, title="Last round", description="Left out: to the end.")
     period: int = Field(1, ge=1, le=limits.ROUNDS, title="Every nth round", description="1 is every round.")
+    seats: int | None = Field(
+        None,
+        ge=1,
+        le=limits.CLIENTS,
+        title="Reserved seats",
+        description="So many of them, in turn, attack in each of its rounds. Left out: whoever is drawn attacks.",
+    )
+    local_epochs: int | None = Field(
+        None, ge=1, le=1000, title="Their own epochs", description="Left out: they train as long as everyone."
+    )
+    local_lr: float | None = Field(
+        None, gt=0, le=MAX_RATE, title="Their own learning rate", description="Left out: everyone's."
+    )
     disguises: list[SerializeAsAny[Disguise]] = Field(
         [], max_length=limits.DISGUISES, title="Disguises", description="Ways to look honest, applied in this order."
     )
@@ -78,6 +92,12 @@ class Attack(Method):
         return self
 
     @model_validator(mode="after")
+    def _can_fill_its_seats(self) -> Self:
+        if (seats := self.common("seats")) and seats > self.clients:
+            raise InputError(Problem("seats", f"Its {self.clients} clients cannot fill {seats} seats. Lower this."))
+        return self
+
+    @model_validator(mode="after")
     def _only_attackers_hide(self) -> Self:
         if self.disguises and self.role != "attacker":
             raise InputError(Problem("disguises", f"{self.title} is a fault of honest clients, who hide nothing."))
@@ -91,6 +111,21 @@ class Attack(Method):
     def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
         """The settings that mean nothing beside these, and that forms and descriptions leave out."""
         return set() if cls.role == "attacker" else {"disguises"}
+
+    def common(self, name: Literal["seats", "local_epochs", "local_lr"]) -> Any:
+        """None where a plug-in has a setting of its own by that name, since it then means something else."""
+        is_own = type(self).model_fields[name].description != Attack.model_fields[name].description
+        return None if is_own else getattr(self, name)
+
+    def seated(self, round: int) -> list[int]:
+        """The ranks of its clients for whom this round has a seat reserved."""
+        seats = self.common("seats") if self.is_active(round) else None
+        first = (round - self.start) // self.period * (seats or 0)
+        return [(first + seat) % self.clients for seat in range(seats or 0)]
+
+    @property
+    def trains_its_own_way(self) -> bool:
+        return bool(self.common("local_epochs") or self.common("local_lr"))
 
     def true_type(self) -> str:
         return self.family
@@ -136,6 +171,7 @@ class Attack(Method):
 
     def threat_needed(self) -> Threat:
         needs = [self.own_threat(), *(disguise.threat_needed() for disguise in self.disguises)]
+        needs += ["updates"] if self.trains_its_own_way else []
         return max(needs, key=THREATS.index) if self.role == "attacker" else "data"
 
     def rehearsals(self) -> int:

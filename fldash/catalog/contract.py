@@ -19,13 +19,14 @@ from fldash.core.rng import Streams
 from fldash.data import Dataset, DataSource, Partition
 from fldash.defenses import Defender, Defense, ServerContext, Verdict
 from fldash.defenses.requirements import round_problems
+from fldash.engine.changes import with_changes
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.models import Model
 from fldash.models.dense import DenseNetwork
 from fldash.runs import checkpoints
-from fldash.training import Training
+from fldash.training import Server, Training
 
 CLIENTS, ROUNDS = 12, 6
 CLIENTS_WITHOUT_TIES = 16
@@ -240,6 +241,8 @@ def _experiment(method: Method, **changes: Any) -> Experiment:
         values["defense" if isinstance(method, Defense) else method.kind] = method
     if isinstance(method, Model):
         values |= {"rounds": 2, "clients": 2}
+    if isinstance(method, Training):
+        values = with_changes(values, method.needs)
     return Experiment.parse(values).changed(changes)
 
 
@@ -247,7 +250,7 @@ def _final(experiment: Experiment) -> torch.Tensor:
     return list(Simulation(preflight(experiment.changed({"record_every": 1000}))))[-1].params
 
 
-@_for(Defense, Attack, Trigger, Disguise, Training, Model, DataSource, Partition)
+@_for(Defense, Attack, Trigger, Disguise, Training, Server, Model, DataSource, Partition)
 def resuming_gives_the_unbroken_run(method: Method) -> None:
     plan = preflight(_experiment(method, record_every=1000))
     unbroken, broken = Simulation(plan), Simulation(plan)

@@ -36,8 +36,8 @@ KINDS = {
     ),
     "attack": (
         "Attacks",
-        "Each also takes `clients`, `start`, `end`, `period` and `disguises`. Any number can be mixed. "
-        + ATTACK_SYMBOLS,
+        "Each also takes `clients`, `start`, `end`, `period`, `seats`, `local_epochs`, `local_lr` and `disguises`. "
+        f"Any number can be mixed. {ATTACK_SYMBOLS}",
     ),
     "trigger": ("Triggers", "What a backdoor teaches the model to obey. In the rules, `x` is a sample."),
     "disguise": (
@@ -47,6 +47,11 @@ KINDS = {
         "not see those take their own honest updates instead.",
     ),
     "training": ("Training", f"What a client computes in a round. {TRAINING_SYMBOLS}"),
+    "server": (
+        "Server steps",
+        "How the server moves the model after the defense. In the rules, `w` is the global model and `a` the "
+        "aggregate; where clients send gradients, the aggregate times `-lr`.",
+    ),
     "model": ("Models", "What is trained."),
     "data": ("Data sets", "What it is trained on."),
     "partition": ("Splits", "How the samples are shared out among the clients."),

@@ -11,7 +11,7 @@ from fldash.core.toml_files import check_depth
 from fldash.data import DataSource, Partition
 from fldash.defenses import Defense
 from fldash.models import Model
-from fldash.training import Training
+from fldash.training import Server, Training
 
 BASE_OF_SETTING: dict[str, type[Method]] = {
     "defense": Defense,
@@ -21,6 +21,7 @@ BASE_OF_SETTING: dict[str, type[Method]] = {
     "trigger": Trigger,
     "disguises": Disguise,
     "training": Training,
+    "server": Server,
     "model": Model,
     "data": DataSource,
     "partition": Partition,

@@ -9,10 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from fldash.core.rng import stream
 from fldash.defenses import Defender, ServerContext
+from fldash.engine import warm_start
 from fldash.engine.plan import Plan
 from fldash.kernels import update_map
 from fldash.models import Batch, Weights
 from fldash.models.dense import DenseNetwork
+from fldash.training.local_adam import LocalAdam
 
 MOST_ROWS = 100
 WIDTH = 4096
@@ -31,6 +33,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def run_seconds(plan: Plan) -> float:
+    """Without the warm start, which runs share."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -38,6 +41,13 @@ def run_seconds(plan: Plan) -> float:
             return _run_seconds(plan)
     finally:
         torch.set_num_threads(threads)
+
+
+def warm_start_seconds(plan: Plan) -> float:
+    if not plan.experiment.warm_start:
+        return 0.0
+    clean = warm_start.clean_plan(plan)
+    return run_seconds(clean) * plan.experiment.warm_start / clean.experiment.rounds
 
 
 def _run_seconds(plan: Plan) -> float:
@@ -71,7 +81,8 @@ def _training_seconds(plan: Plan, weights: Weights) -> float:
         step = _seconds(lambda: network.gradients(weights.params, batch, 0)) * 2
     else:
         cohort = network.cohort(weights, clients, 0)
-        step = _seconds(lambda: cohort.descend(batch, 1e-3, 0)) * (2 if getattr(training, "momentum", 0) else 1.3)
+        optimizer_cost = 4 if isinstance(training, LocalAdam) else 2 if getattr(training, "momentum", 0) else 1.3
+        step = _seconds(lambda: cohort.descend(batch, 1e-3, 0)) * optimizer_cost
     samples = np.mean([training.samples_per_round(size) for size in sizes]) * experiment.per_round
     return float(step * samples / (clients * width))
 

@@ -22,8 +22,9 @@ from fldash.engine.changes import with_changes
 from fldash.models import Model
 from fldash.models.dense import Mlp
 from fldash.presets import preset_path
-from fldash.training import Training
+from fldash.training import Server, Setting, Training
 from fldash.training.local_sgd import LocalSgd
+from fldash.training.servers import Plain
 
 
 class Experiment(Settings):
@@ -33,6 +34,13 @@ class Experiment(Settings):
     notes: str = Field("", max_length=limits.NOTES_LENGTH, title="Notes")
     seed: int = Field(0, ge=0, le=2**63 - 1, title="Seed", description="The same seed gives the same run.")
     rounds: int = Field(30, ge=1, le=limits.ROUNDS, title="Rounds", description="How often the clients send updates.")
+    warm_start: int = Field(
+        0,
+        ge=0,
+        le=limits.ROUNDS,
+        title="Warm start",
+        description="Begin from the model after so many rounds of FedAvg with every client honest.",
+    )
     record_every: int = Field(
         1,
         ge=1,
@@ -62,6 +70,7 @@ class Experiment(Settings):
     data: SerializeAsAny[DataSource] = Field(default_factory=FashionMini)
     model: SerializeAsAny[Model] = Field(default_factory=Mlp)
     training: SerializeAsAny[Training] = Field(default_factory=LocalSgd)
+    server: SerializeAsAny[Server] = Field(default_factory=Plain, title="Server step")
     defense: SerializeAsAny[Defense] = Field(default_factory=FedAvg)
     attacks: list[SerializeAsAny[Attack]] = Field([], max_length=limits.ATTACKS)
 
@@ -69,6 +78,11 @@ class Experiment(Settings):
     def per_round(self) -> int:
         """How many clients are drawn each round."""
         return max(1, int(self.participation * self.clients + 0.5))
+
+    @property
+    def last_round(self) -> int:
+        """As training counts, with the warm start's rounds."""
+        return self.warm_start + self.rounds
 
     @property
     def rule(self) -> Defense:
@@ -119,6 +133,31 @@ class Experiment(Settings):
             if self.training.sends_gradients and any(steering and steering.radius for steering in steerings):
                 message = "Clients who send gradients take no local steps to project. Use the disguise scale."
                 yield Problem(f"attacks.{number}.disguises", message)
+            if attack.trains_its_own_way and not self.training.takes_local_steps:
+                field = "local_epochs" if attack.common("local_epochs") else "local_lr"
+                message = f"Under {self.training.title}, clients take no local steps. Leave this out."
+                yield Problem(f"attacks.{number}.{field}", message)
+        seats = {number: seats for number, attack in enumerate(self.attacks) if (seats := attack.common("seats"))}
+        if sum(seats.values()) > self.per_round:
+            message = f"The attacks reserve {sum(seats.values())} seats, and a round has {self.per_round}. Lower this."
+            yield Problem(f"attacks.{max(seats)}.seats", message)
+
+    def _training_problems(self) -> Iterator[Problem]:
+        training = self.training
+        if training.rule() and self.defense.is_defense:
+            yield Problem("defense", f"{training.title} is its own defense. Leave this at fedavg.")
+        if training.has_own_server and self.server != Plain():
+            yield Problem("server", f"{training.title} settles the server's step itself. Leave this at plain.")
+        setting = Setting(
+            clients=self.clients,
+            per_round=self.per_round,
+            split=self.data.partition.name,
+            l2=self.model.l2,
+            has_attacks=bool(self.attacks),
+            is_warm=self.warm_start > 0,
+            sums_by_samples=self.defense == FedAvg() and self.server_lr == 1,
+        )
+        yield from training.setting_problems(setting)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -127,8 +166,7 @@ class Experiment(Settings):
         refuse(self._site_problems())
         found = [problem.under("defense") for problem in round_problems(self.defense, self.per_round)]
         found += self._attack_problems()
-        if self.training.rule() and self.defense.is_defense:
-            found.append(Problem("defense", f"{self.training.title} is its own defense. Leave this at fedavg."))
+        found += self._training_problems()
         taken = sum(attack.clients for attack in self.attacks)
         if taken > self.clients:
             message = (

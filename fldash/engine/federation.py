@@ -16,7 +16,7 @@ from fldash.core.rng import Streams, stream
 from fldash.engine.plan import Plan
 from fldash.kernels.geometry import clip_factors, row_norms, tensor_like
 from fldash.models import Weights
-from fldash.training import Job, Work
+from fldash.training import Job, Steering, Work
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Arrivals:
     attacking: np.ndarray
     """The ground truth: never passed to a defense."""
     root_update: Tensor | None
+    extra_gradients: float = 0.0
 
 
 class Federation:
@@ -43,6 +44,9 @@ class Federation:
         self._poisoned: dict[int, Job] = {}
         raw = self._poison()
         self.inputs = data.inputs(np.concatenate(raw) if len(raw) > 1 else raw[0]).to(plan.device)
+        self._black: Tensor | float = 0.0
+        if data.is_image:
+            self._black = data.inputs(np.zeros((1, data.shape[0], 1, 1)))[0].to(plan.device)
         self._needs_last_update = any(
             job.steering and job.steering.needs_last_update for job in self._poisoned.values()
         )
@@ -60,19 +64,23 @@ class Federation:
             steering = attack.steering(Job(-1, spare, data.train_y[spare]), data)
             for disguise in attack.disguises:
                 steering = disguise.steer(steering)
+            if attack.trains_its_own_way:
+                own = {"epochs": attack.common("local_epochs"), "lr": attack.common("local_lr")}
+                steering = replace(steering or Steering(), **own)
             splits_trigger = any(disguise.splits_trigger() for disguise in attack.disguises)
             for rank, client in enumerate(clients.tolist()):
-                _, rows, labels, *_ = self._clean[client]
+                _, rows, clean_labels, *_ = self._clean[client]
                 rng = stream(self.experiment.seed, "poison", client=int(clients[attack.data_owner(rank)]))
                 clean = data.train_x[rows]
-                x, labels = attack.poison(clean, labels, Member(rank, data, rng, splits_trigger))
+                x, labels = attack.poison(clean, clean_labels, Member(rank, data, rng, splits_trigger))
                 altered = rows[:0] if x is clean else np.flatnonzero((x != clean).reshape(len(x), -1).any(1))
                 if len(altered):
                     rows = rows.copy()
                     rows[altered] = next_row + np.arange(len(altered))
                     raw.append(x[altered])
                     next_row += len(altered)
-                self._poisoned[client] = Job(client, rows, labels, steering=steering)
+                is_altered = len(altered) > 0 or not np.array_equal(labels, clean_labels)
+                self._poisoned[client] = Job(client, rows, labels, steering=steering, is_altered=is_altered)
         return raw
 
     def _work(self, weights: Weights, jobs: list[Job], round: int, state: dict[str, Any]) -> Work:
@@ -84,9 +92,11 @@ class Federation:
             jobs=jobs + self._root,
             identities=self.experiment.clients + 1,
             seed=self.experiment.seed,
-            round=round,
+            round=self.experiment.warm_start + round,
             memory=state.setdefault("training", {}),
             last_update=self._last_update(weights, state),
+            last_round=self.experiment.last_round,
+            black=self._black,
         )
 
     def _last_update(self, weights: Weights, state: dict[str, Any]) -> Tensor | None:
@@ -110,9 +120,25 @@ class Federation:
         experiment = self.experiment
         clients = np.arange(experiment.clients)
         if experiment.per_round < experiment.clients:
-            drawn = stream(experiment.seed, "participants", round).choice(clients, experiment.per_round, replace=False)
-            clients = np.sort(drawn)
+            rng = stream(experiment.seed, "participants", experiment.warm_start + round)
+            drawn = rng.choice(clients, experiment.per_round, replace=False).tolist()
+            clients = np.sort(list(dict.fromkeys(self._seated(round) + drawn))[: experiment.per_round])
         return clients[~self._is_attacker[self.attack_of[clients]]] if experiment.attack_free else clients
+
+    def _seated(self, round: int) -> list[int]:
+        entries = zip(self.experiment.attacks, self.plan.population.members, strict=True)
+        return [int(clients[rank]) for attack, clients in entries for rank in attack.seated(round)]
+
+    def _attack_now(self, clients: np.ndarray, round: int) -> np.ndarray:
+        """For each of these clients, the number of the attack that it makes in this round, or -1."""
+        attacks = self.experiment.attacks
+        whoever_comes = np.array(
+            [attack.is_active(round) and not attack.common("seats") for attack in attacks] + [False]
+        )
+        acts = whoever_comes[self.attack_of[clients]]
+        if seated := self._seated(round):
+            acts |= np.isin(clients, seated)
+        return np.where(acts, self.attack_of[clients], -1)
 
     def _job(self, client: int, number: int, round: int) -> Job:
         if number < 0:
@@ -127,8 +153,7 @@ class Federation:
         """`foresee` tells an attacker what the server would make of some arrivals."""
         experiment = self.experiment
         clients = self.participants(round)
-        active = np.array([attack.is_active(round) for attack in experiment.attacks] + [False])
-        attack_now = np.where(active[self.attack_of[clients]], self.attack_of[clients], -1)
+        attack_now = self._attack_now(clients, round)
         attacking = self._is_attacker[attack_now]
         if not len(clients):
             stand_in = torch.zeros_like(weights.params)
@@ -151,7 +176,7 @@ class Federation:
         def arrivals(messages: Tensor) -> Arrivals:
             keep: Any = slice(len(clients)) if present.all() else np.flatnonzero(present)
             buffers = sent.buffers[keep] if self.plan.network.has_buffers and sent.buffers is not None else None
-            return Arrivals(messages[keep], buffers, clients[keep], attacking[keep], root_update)
+            return Arrivals(messages[keep], buffers, clients[keep], attacking[keep], root_update, sent.extra_gradients)
 
         def rehearse(slots: np.ndarray, forged: Tensor) -> Tensor:
             messages = rows.clone()
@@ -186,7 +211,7 @@ class Federation:
                 seen=Rows(rows, honest if len(honest) else slots) if is_informed else None,
                 train_honestly=partial(train_honestly, slots),
                 attackers=int(attacking.sum()),
-                weight_share=experiment.server_lr * share,
+                weight_share=experiment.server.gain(experiment.server_lr) * share,
                 memory=state.setdefault("attacks", {}).setdefault(str(number), {}),
                 rehearse=partial(rehearse, slots) if is_informed else _no_copy,
                 absent=np.zeros(len(slots), dtype=bool),

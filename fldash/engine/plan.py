@@ -15,6 +15,7 @@ from fldash.defenses.requirements import Requirements, requirements, round_warni
 from fldash.engine.experiment import Experiment
 from fldash.engine.population import Population, populate
 from fldash.models import Network
+from fldash.training.servers import Plain
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 PROCESS_BYTES = 450e6
@@ -54,7 +55,8 @@ def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
         message = "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."
         problems.append(Problem("device", message))
     network = experiment.model.network(data.shape, data.classes)
-    problems += [problem.under("training") for problem in experiment.training.problems(network)]
+    of_training = experiment.training.problems(network) + experiment.training.data_problems(data.shape, data.classes)
+    problems += [problem.under("training") for problem in of_training]
     if network.size > limits.PARAMETERS:
         cause = f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}."
         problems.append(Problem("model", f"{cause} Make its layers smaller."))
@@ -87,7 +89,7 @@ def memory_needs(
     for attack in experiment.attacks:
         of_disguises = sum(disguise.vectors_per_client() for disguise in attack.disguises)
         remembered += attack.clients * (attack.vectors_per_client() + of_disguises)
-    rows = 2 * experiment.per_round + 8
+    rows = 2 * experiment.per_round + (8 if experiment.server == Plain() else 20)
     # State is copied once when it is saved.
     tables = 2
     if experiment.may_train_twice:

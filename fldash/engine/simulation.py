@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from fldash.core.errors import InputError
 from fldash.core.rng import stream
 from fldash.defenses import Defender, ServerContext, Verdict
-from fldash.engine import metrics
+from fldash.engine import metrics, warm_start
 from fldash.engine.experiment import Experiment
 from fldash.engine.federation import Arrivals, Federation
 from fldash.engine.optimum import Objective
@@ -20,6 +21,8 @@ from fldash.engine.plan import Plan, preflight
 from fldash.kernels import order, update_map
 from fldash.kernels.geometry import norm
 from fldash.models import Weights
+from fldash.training import Served
+from fldash.training.servers import Plain
 
 TEST_METRICS = ("accuracy", "balanced_accuracy", "auc", "loss", "attack_success")
 
@@ -31,7 +34,7 @@ class RoundRecord:
     round: int
     metrics: dict[str, float | None]
     """accuracy, balanced_accuracy, auc, loss, attack_success, optimality_gap, message_variance, tpr, fpr, pooled_tpr,
-    pooled_fpr and attacker_weight. None where undefined."""
+    pooled_fpr, attacker_weight and gradients. None where undefined."""
     success_by_attack: dict[int, float | None]
     """For each targeted attack, by its place in the experiment's list."""
     confusion: np.ndarray | None
@@ -50,14 +53,17 @@ class RoundRecord:
 
 
 class Simulation:
-    def __init__(self, plan: Plan, state: dict[str, Any] | None = None) -> None:
-        """`state` is that of an earlier simulation of the same experiment, to go on from."""
+    def __init__(self, plan: Plan, state: dict[str, Any] | None = None, warm: dict[str, Any] | None = None) -> None:
+        """`state` is that of an earlier simulation of the same experiment, to go on from.
+
+        `warm` is the state after the experiment's warm start. If it is needed and not given, it is trained here.
+        """
         self.plan, self.experiment = plan, plan.experiment
         experiment, data, population = plan.experiment, plan.data, plan.population
         if plan.device.type == "cuda":
             _make_cuda_exact()
         self.federation = Federation(plan)
-        self.state = state or self._first_state()
+        self.state = state or self._first_state(warm)
         probes = [attack.probe(data, population.spare_rows[number]) for number, attack in enumerate(experiment.attacks)]
         self.evaluator = metrics.Evaluator(plan.network, data, probes, plan.device)
         clean = population.server_rows
@@ -72,11 +78,18 @@ class Simulation:
         self.objective = self._objective()
         self.diverged: str | None = None
 
-    def _first_state(self) -> dict[str, Any]:
-        initial = self.plan.network.initial(stream(self.experiment.seed, "model"))
-        weights = Weights(*(part.to(self.plan.device) for part in initial))
-        state = {"round": 0, **weights._asdict(), "defense": {}, "detection": {}, "map": {}}
-        self.federation.start(weights, state)
+    def _first_state(self, warm: dict[str, Any] | None) -> dict[str, Any]:
+        experiment = self.experiment
+        state: dict[str, Any] = {"round": 0, "defense": {}, "detection": {}, "map": {}}
+        if experiment.warm_start:
+            warm = warm or WarmUp(self.plan).finish()
+            state |= {part: deepcopy(warm[part]) for part in ("params", "buffers", "server") if part in warm}
+        else:
+            initial = self.plan.network.initial(stream(experiment.seed, "model"))
+            state |= {part: values.to(self.plan.device) for part, values in initial._asdict().items()}
+        self.federation.start(Weights(state["params"], state["buffers"]), state)
+        if experiment.training.sends_gradients:
+            state["gradients"] = experiment.training.starting_gradients(float(self.federation.sizes.mean()))
         return state
 
     def _objective(self) -> Objective | None:
@@ -107,12 +120,15 @@ class Simulation:
         """Play one round, and return its record if it is one of those recorded."""
         experiment, state = self.experiment, self.state
         state["round"] += 1
-        self.server.step = experiment.server_lr * experiment.training.step(self.round)
+        factor = experiment.training.step(experiment.warm_start + self.round)
+        self.server.step = experiment.server.gain(experiment.server_lr) * factor
         self.server.buffers = state["buffers"]
         arrivals = self.arrivals(self.round)
         verdict = self._judge(self.defend, arrivals)
-        state["params"] = state["params"] + self.server.step * verdict.aggregate
         valid = np.isfinite(verdict.norms)
+        state["params"] = self._next_model(verdict.aggregate, factor, heard=int(valid.sum()))
+        if "gradients" in state:
+            state["gradients"] += experiment.training.samples_per_round(1) + arrivals.extra_gradients
         if arrivals.buffers is not None and valid.any():
             state["buffers"] = order.median(arrivals.buffers[valid])
 
@@ -124,6 +140,26 @@ class Simulation:
         if self.round % experiment.record_every and not self.is_over:
             return None
         return self._record(arrivals, verdict, rates)
+
+    def _next_model(self, aggregate: Tensor, factor: float, heard: int) -> Tensor:
+        experiment, params = self.experiment, self.weights.params
+        served = Served(
+            params=params,
+            aggregate=aggregate,
+            server_lr=experiment.server_lr,
+            turnout=heard / experiment.clients,
+            round=experiment.warm_start + self.round,
+            last_round=experiment.last_round,
+            memory=self.state.setdefault("training", {}),
+        )
+        if (own := experiment.training.serve(served)) is not None:
+            return own
+        if isinstance(experiment.server, Plain):  # one product, so one rounding
+            return params + self.server.step * aggregate
+        if not heard:
+            return params
+        memory = self.state.setdefault("server", {})
+        return params + experiment.server.step(factor * aggregate, experiment.server_lr, memory)
 
     def arrivals(self, round: int) -> Arrivals:
         return self.federation.play(self.weights, round, self.state, self._foresee)
@@ -153,6 +189,7 @@ class Simulation:
                 "optimality_gap": self.objective.gap(self.weights.params) if scores and self.objective else None,
                 "message_variance": metrics.variance(arrivals.rows[honest]) if scores and stepwise else None,
                 "attacker_weight": metrics.attacker_weight(verdict, arrivals.attacking),
+                "gradients": self.state.get("gradients"),
                 **rates,
             },
             success_by_attack=scores.success_by_attack if scores else {},
@@ -170,6 +207,30 @@ class Simulation:
         while not self.is_over:
             if record := self.step():
                 yield record
+
+
+class WarmUp:
+    """The clean rounds that an experiment's `warm_start` asks for."""
+
+    def __init__(self, plan: Plan, state: dict[str, Any] | None = None) -> None:
+        self.rounds = plan.experiment.warm_start
+        self.simulation = Simulation(warm_start.clean_plan(plan), state)
+
+    @property
+    def is_over(self) -> bool:
+        return self.simulation.round >= self.rounds
+
+    def step(self) -> None:
+        self.simulation.step()
+        if cause := self.simulation.diverged:
+            raise InputError(
+                f"The warm start diverged in round {self.simulation.round}. {cause} Lower the learning rate."
+            )
+
+    def finish(self) -> dict[str, Any]:
+        while not self.is_over:
+            self.step()
+        return self.simulation.state
 
 
 def _make_cuda_exact() -> None:

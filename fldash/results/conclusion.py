@@ -17,7 +17,7 @@ TOO_FEW = (
     "rule can tell which side is honest."
 )
 TUNING = "First, each defense's settings are chosen on other seeds."
-TUNABLE = ("training.", "server_lr", "model.")
+TUNABLE = ("training.", "server_lr", "server.", "model.")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ REASONS = {
     "round_skipped": "left out, because too few updates arrived and the round was skipped",
     "no_samples": "left out, because it claimed no samples",
     "no_weight": "left out, with a weight of zero",
+    "outvoted": "left out, because most of its group sent something else",
     "outside_cluster": "left out, outside the majority cluster",
     "far_from_neighbors": "left out, because other updates had closer neighbors",
     "far_from_center": "turned down, because it lay far from the center of the updates",
@@ -74,6 +75,7 @@ TURNED_DOWN = {"clipped", "far_from_center", "pull_limited", "somewhat_alike", "
 
 LABELS = {
     # Steps of the funnel, which follow a count.
+    "in_majority": "with their group's majority",
     "in_cluster": "in the cluster",
     "averaged_per_value": "averaged for each number",
     "in_each_blend": "in each blend",

@@ -17,7 +17,7 @@ from fldash.core import plugins
 from fldash.core.errors import InputError
 from fldash.engine.plan import Plan, preflight
 from fldash.engine.simulation import RoundRecord, Simulation
-from fldash.runs import checkpoints, model_files, rows, stored_data
+from fldash.runs import checkpoints, model_files, rows, stored_data, warm_starts
 from fldash.runs.identity import experiment_of, fingerprint, stored_versions, versions
 from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
@@ -46,7 +46,9 @@ def compute(
     try:
         try:
             with threadpool_limits(run.threads):
-                _Runner(store, run, on_notice).play(should_stop, on_progress)
+                _Runner(store, run, should_stop, on_notice).play(should_stop, on_progress)
+        except _StoppedEarly:
+            pass
         except NotOwner:
             raise
         except Exception as error:
@@ -81,15 +83,23 @@ def final_model(simulation: Simulation) -> tuple[bytes, str]:
     return content, hashlib.sha256(simulation.weights.params.cpu().numpy().data).hexdigest()
 
 
+class _StoppedEarly(Exception):
+    """The run was given up during its warm start."""
+
+
 class _Runner:
-    def __init__(self, store: RunStore, run: Run, on_notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, store: RunStore, run: Run, should_stop: Callable[[], bool], on_notice: Callable[[str], None]
+    ) -> None:
         self.database, self.run = store.database, run
         self.folder = store.run_folder(run.id)
         plugins.use(run.about["plugins"])  # this worker may have been started without them
         data = stored_data.load(run)
         plan = preflight(experiment_of(run), data)
         notices: list[str] = []
-        self.simulation = Simulation(plan, self._newest_state(plan, notices))
+        state = self._newest_state(plan, notices)
+        warm = self._warm_start(store, plan, should_stop) if plan.experiment.warm_start and not state else None
+        self.simulation = Simulation(plan, state, warm)
         identity = self._identity(plan, notices)
         with self.database.write() as connection:
             runs.rewind(connection, run.id, self.simulation.round)
@@ -105,6 +115,20 @@ class _Runner:
                     path.unlink()
         for notice in notices:
             on_notice(notice)
+
+    def _warm_start(self, store: RunStore, plan: Plan, should_stop: Callable[[], bool]) -> dict[str, Any]:
+        def is_asked_to_stop() -> bool:
+            with self.database.write() as connection:
+                return runs.report(connection, self.run) or should_stop()
+
+        while not (warm := warm_starts.obtain(store.folder, plan, self.run.threads, is_asked_to_stop)):
+            with self.database.write() as connection:
+                # The request can be withdrawn while the unfinished warm start is saved.
+                if is_stopped := runs.report(connection, self.run) or should_stop():
+                    runs.release(connection, self.run, "stopped")
+            if is_stopped:
+                raise _StoppedEarly
+        return warm
 
     def _newest_state(self, plan: Plan, notices: list[str]) -> dict[str, Any] | None:
         for round, path in checkpoints.newest_first(self.folder):

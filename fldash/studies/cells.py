@@ -8,6 +8,7 @@ from fldash.core.errors import InputError
 from fldash.engine import estimate
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import Plan, preflight
+from fldash.engine.warm_start import clean_experiment
 from fldash.results.stored_sweep import StoredSweep
 from fldash.runs.identity import adopt_released_runs, fingerprint, stored_versions, versions
 from fldash.runs.launch import control_experiments, find_or_add
@@ -103,4 +104,7 @@ def core_seconds(experiments: list[Experiment]) -> float:
     if not experiments:
         return 0.0
     places = {step * len(experiments) // TIMED_RUNS for step in range(TIMED_RUNS)}
-    return len(experiments) * statistics.mean(estimate.run_seconds(preflight(experiments[place])) for place in places)
+    plans = [preflight(experiments[place]) for place in places]
+    warm_starts = {clean_experiment(experiment).to_toml() for experiment in experiments if experiment.warm_start}
+    each_warm_start = max(map(estimate.warm_start_seconds, plans))
+    return len(experiments) * statistics.mean(map(estimate.run_seconds, plans)) + len(warm_starts) * each_warm_start

@@ -16,7 +16,7 @@ from fldash.engine.experiment import Experiment
 from fldash.studies.sweep_labels import axis_labels, is_attacker_count
 
 TABLES = ("sweep", "tune", "contest")
-TUNABLE = ("defense", "training", "model", "server_lr")
+TUNABLE = ("defense", "training", "model", "server", "server_lr")
 """What the defender chooses. The data and the attack are given."""
 
 

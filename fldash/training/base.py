@@ -31,6 +31,9 @@ class Steering:
     """After each local step, the update so far is shortened to at most this."""
     is_radius_relative: bool = False
     """Whether `radius` counts in lengths of the last global update."""
+    epochs: int | None = None
+    lr: float | None = None
+    """These two take the place of the honest clients' settings."""
 
     @property
     def needs_last_update(self) -> bool:
@@ -47,6 +50,8 @@ class Job(NamedTuple):
     usable: np.ndarray | None = None
     """The positions in `rows` that it may draw from, if not all."""
     steering: Steering | None = None
+    is_altered: bool = False
+    """Whether an attack is at work, so that these may not be the samples that the client had before."""
 
     @property
     def size(self) -> int:
@@ -65,10 +70,14 @@ class Work:
     """One more than the highest client number of the run."""
     seed: int
     round: int
+    """Counts on from the rounds of a warm start."""
     memory: dict[str, Any]
     """Whatever the scheme keeps between rounds. The engine saves it."""
     last_update: Tensor | None = None
     """How the global model moved in the round before, if an attack asks for that."""
+    last_round: int = 1
+    black: Tensor | float = 0.0
+    """For pictures, the input that a black pixel gives: [channels, 1, 1]."""
 
     def unfrozen(self, steering: Steering) -> Tensor | None:
         """1 where a steered client may train and 0 elsewhere, or None if that is everywhere."""
@@ -96,12 +105,54 @@ class Work:
 class Sent(NamedTuple):
     rows: Tensor  # [jobs, parameters]
     buffers: Tensor | None = None  # [jobs, buffer values]
+    extra_gradients: float = 0.0
+    """Single-sample gradients that an average client computed besides those of `samples_per_round`."""
+
+
+class Served(NamedTuple):
+    """A round as the server sees it, once the rule has run."""
+
+    params: Tensor
+    aggregate: Tensor
+    server_lr: float
+    turnout: float
+    """The share of all clients whose messages arrived."""
+    round: int
+    last_round: int
+    memory: dict[str, Any]
+
+
+class Setting(NamedTuple):
+    """The rest of an experiment, as far as it can rule a scheme out."""
+
+    clients: int
+    per_round: int
+    split: str
+    l2: float
+    has_attacks: bool
+    is_warm: bool
+    sums_by_samples: bool
+    """Whether the server adds FedAvg's weighted mean to the model as it is."""
 
 
 class Training(Method):
     kind = "training"
     default_name = "local_sgd"
     sends_gradients: ClassVar[bool] = False
+    takes_local_steps: ClassVar[bool] = False
+    """Whether it heeds an attacker's own epochs and learning rate."""
+    has_own_server: ClassVar[bool] = False
+    """Whether it settles the server's step, so that no server optimizer can."""
+    needs: ClassVar[dict[str, Any]] = {}
+    """Changes, by dotted key, that an ordinary experiment needs before this scheme can run in it."""
+
+    def setting_problems(self, setting: Setting) -> list[Problem]:
+        """What rules it out in this experiment. The fields are the experiment's."""
+        return []
+
+    def data_problems(self, shape: tuple[int, ...], classes: int) -> list[Problem]:
+        """What rules it out for such samples."""
+        return []
 
     def problems(self, network: Network) -> list[Problem]:
         """What rules it out for this model."""
@@ -125,6 +176,14 @@ class Training(Method):
         """The factor by which the server adds the aggregate to the model."""
         return 1.0
 
+    def serve(self, served: Served) -> Tensor | None:
+        """The server's own bookkeeping. Returns the next model, if that is not the usual step away."""
+        return None
+
+    def depends_on_length(self) -> bool:
+        """Whether its first rounds change with the number of rounds in all."""
+        return False
+
     def batch_rows(self, samples: int) -> int:
         """The size of one batch of a client with this many samples."""
         raise NotImplementedError
@@ -132,6 +191,10 @@ class Training(Method):
     def samples_per_round(self, samples: int) -> int:
         """How many samples such a client passes through the model in a round."""
         return self.batch_rows(samples)
+
+    def starting_gradients(self, samples: float) -> float:
+        """How many single-sample gradients such a client computes in `start`."""
+        return 0
 
     def memory_values(self, network: Network, clients: int, samples: int) -> int:
         """How many float32 values `memory` will hold."""

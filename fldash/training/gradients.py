@@ -38,6 +38,17 @@ def mean_gradients(work: Work, params: Tensor, rows: Tensor, labels: Tensor) -> 
     return work.network.gradients(params, Batch(work.samples(rows), labels, share), work.layer_seed)
 
 
+def full_gradient(work: Work, params: Tensor, job: Job) -> Tensor:
+    """The mean over all of a client's samples."""
+    total = torch.zeros_like(params)
+    chunk = max(1, TABLE_CHUNK_VALUES // work.network.activations())
+    for first in range(0, len(job.rows), chunk):
+        x = work.inputs[job.rows[first : first + chunk]][None]
+        y = torch.as_tensor(job.labels[first : first + chunk], device=x.device)[None]
+        total += work.network.gradients(params, Batch(x, y, x.new_full(y.shape, 1 / len(job.rows))), work.layer_seed)[0]
+    return total
+
+
 def client_index(work: Work) -> slice | Tensor:
     """The jobs' rows in a matrix with one row for each client. A slice where possible, since that copies nothing."""
     clients = [job.client for job in work.jobs]
@@ -93,6 +104,7 @@ class Sgd(Stepwise):
         return clients * network.size if self.momentum else 0
 
     def estimates(self, work: Work) -> Tensor:
+        """It may leave in `work.memory` how many "extra gradients" an average client computed."""
         return mean_gradients(work, work.weights.params, *picked(work, draw(work, self.batch_rows(1))))
 
     def send(self, work: Work) -> Sent:
@@ -105,7 +117,7 @@ class Sgd(Stepwise):
                 work.memory["momentum"] = gradients.new_zeros(work.identities, gradients.shape[1])
             clients = client_index(work)
             work.memory["momentum"][clients] = gradients.lerp_(work.memory["momentum"][clients], self.momentum)
-        return Sent(gradients)
+        return Sent(gradients, extra_gradients=work.memory.pop("extra gradients", 0))
 
 
 class Minibatch(Sgd):
@@ -148,6 +160,9 @@ class Saga(Sgd):
         table = samples * (network.factor_size + 2) + clients * network.size
         return table + super().memory_values(network, clients, samples)
 
+    def starting_gradients(self, samples: float) -> float:
+        return samples
+
     def start(self, work: Work) -> None:
         params = work.weights.params
         sizes = [len(job.rows) for job in work.jobs]
@@ -185,10 +200,33 @@ class Saga(Sgd):
         memory["factors"][entries] = fresh
         memory["rows"][entries] = rows[:, 0]
 
-        # The message is the change plus the old mean, which is the new mean plus the rest of the change.
         share = fresh.new_tensor([[1 / len(job.rows)] for job in work.jobs])
         clients = client_index(work)
         means = memory["means"][clients].addcmul_(change, share)
         if not isinstance(clients, slice):  # only a slice is changed in place
             memory["means"][clients] = means
+        return self.message(means, change, share)
+
+    def message(self, means: Tensor, change: Tensor, share: Tensor) -> Tensor:
+        """The change plus the old mean, which is the new mean plus the rest of the change."""
         return torch.addcmul(means, change, 1 - share, out=change)
+
+
+class Sag(Saga):
+    """Each client sends the average of a table of its past gradients, one of which is fresh. Calm, but lagging.
+
+    Rule: Keep the table of `saga`. Draw a sample `j`, set `T_j` to its gradient, and send the table's mean. The server
+    sets `w = w - server_lr * lr * a`.
+
+    Departures: The paper has one machine. The table is first filled at the initial model, not with zeros, and the L2
+    term is added at the current model.
+    """
+
+    name = "sag"
+    title = "Averaged past gradients (SAG)"
+    paper = "Le Roux, Schmidt and Bach, NeurIPS 2012"
+
+    lr: float = Field(0.02, gt=0, le=MAX_RATE, title="Learning rate", description="The size of the server's step.")
+
+    def message(self, means: Tensor, change: Tensor, share: Tensor) -> Tensor:
+        return change.copy_(means)

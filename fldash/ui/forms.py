@@ -269,7 +269,7 @@ class Form:
             return typed or (None if parameter.is_optional else "")
         if parameter.is_list or parameter.choices or (kind is int and abs(value or 0) > LARGEST_BROWSER_INTEGER):
             typed = st.text_input(title, _as_text(value), **common).strip()
-            if parameter.is_list:
+            if parameter.is_list and typed not in parameter.choices:
                 return [_number(part, kind) for part in typed.replace(",", " ").split()]
             return _number(typed, kind) if typed else parameter.default
         # Only a box that starts empty can be emptied again, so an optional one gets its value by another way.

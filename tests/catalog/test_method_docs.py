@@ -8,12 +8,13 @@ from markdown_it import MarkdownIt
 from fldash import Attack, Defense, Disguise, Trigger, catalog
 from fldash.catalog.method_docs import describe
 from fldash.core import docstrings
-from fldash.training import Training
+from fldash.training import Server, Training
 
 BUILT_IN = [
     method
     for method in catalog.methods()
-    if issubclass(method, Defense | Attack | Trigger | Disguise | Training) and method.__module__.startswith("fldash.")
+    if issubclass(method, Defense | Attack | Trigger | Disguise | Training | Server)
+    and method.__module__.startswith("fldash.")
 ]
 LABELS = (docstrings.RULE, docstrings.DEPARTURES)
 

@@ -33,6 +33,9 @@ CHANGES = {
         "attacks": [{"name": "backdoor", "clients": 2, "poison_fraction": 1}],
     },
     "fldetector": {"defense.start_round": 4, "attacks": [{"name": "random_update", "clients": 2}]},
+    "katyusha": {"training.epoch": 2},
+    "sarah": {"training.epoch": 3},
+    "svrg": {"training.epoch": 3},
     "logistic": {"model.l2": 0.01},
     "norm_clip": {"defense.noise_multiplier": 0.01, "defense.max_norm": 0.3},
     "one_voice": {"attacks": [{"name": "ipm", "clients": 3}]},
@@ -49,6 +52,21 @@ ENGINE_CASES = {
     "engine, attack-free": {"attack_free": True},
     "engine, blind attackers": {"threat": "updates", "attacks.1.disguises": ["scale"], "attacks.0.name": "alie"},
     "local_sgd, epochs": {"training": {"epochs": 1, "momentum": 0.5, "weight_decay": 0.01}},
+    "local_sgd, extras": {
+        "training": {
+            "steps": 3,
+            "schedule": "cosine",
+            "proximal": 0.5,
+            "class_weights": "balanced",
+            "crop": 1,
+            "flip": True,
+        }
+    },
+    "engine, protocol": {
+        "warm_start": 2,
+        "participation": 0.5,
+        "attacks.1": {"name": "backdoor", "clients": 3, "seats": 1, "period": 2, "local_epochs": 1, "local_lr": 0.1},
+    },
     "saga, momentum": {"training": {"name": "saga", "momentum": 0.5}, "defense": "geometric_median"},
 }
 # Rounding differs between processors, and can flip the answer for a borderline test sample.
@@ -66,7 +84,7 @@ def _choosing(method):
     if method.kind == "data":
         return {"data": {"name": method.name}}
     key = {"stage": "defense", "partition": "data.partition"}.get(method.kind, method.kind)
-    return {key: {"name": method.name}}
+    return {key: {"name": method.name}} | getattr(method, "needs", {})
 
 
 def cases():

@@ -11,7 +11,7 @@ from typing import Any
 from uuid import uuid4
 
 import torch
-from distributed import Event, Queue, get_client
+from distributed import Event, Queue, get_client, get_worker
 from threadpoolctl import threadpool_limits
 
 from fldash.core import plugins
@@ -21,7 +21,7 @@ from fldash.data.sources import imported
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
-from fldash.runs import rows, runner
+from fldash.runs import rows, runner, warm_starts
 from fldash.runs.identity import versions
 from storage.json_values import plain
 
@@ -65,8 +65,14 @@ def _play(job: Job, data: Dataset) -> dict[str, Any]:
     own = versions(plan, 1)
     if own["revisions"] != job.revisions:
         raise InputError("The cluster has another version of fldash. Install the same one there.")
-    simulation, client, attempt = Simulation(plan), get_client(), uuid4().hex
+    client, attempt = get_client(), uuid4().hex
     queue, stop = Queue(job.queue, client), Event(job.key, client)
+    warm = None
+    if plan.experiment.warm_start:
+        warm = warm_starts.obtain(Path(get_worker().local_directory), plan, 1, stop.is_set)
+        if not warm:
+            return {"status": "stopped"}
+    simulation = Simulation(plan, warm=warm)
 
     def send(**message: Any) -> None:
         queue.put(json.dumps(plain(message | {"key": job.key, "attempt": attempt})))

@@ -1,0 +1,225 @@
+"""Local training: every client takes some steps from the global model and sends the difference."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from fldash.core import limits
+from fldash.core.errors import InputError, Problem
+from fldash.core.rng import stream
+from fldash.kernels.geometry import ratio
+from fldash.models import Batch, Cohort
+from fldash.training import augmentation
+from fldash.training.base import MAX_RATE, Job, Sent, Steering, Training, Work
+
+DEFAULT_STEPS = 20
+PADDING = -1
+Stepper = Callable[[Batch], None]
+"""Takes one step for the clients of a batch."""
+
+
+class Local(Training):
+    """What local schemes share. Each brings its own optimizer."""
+
+    takes_local_steps = True
+
+    steps: int | None = Field(
+        None, ge=1, le=limits.LOCAL_STEPS, title="Steps", description="Batches a round. 20 if epochs is left out too."
+    )
+    epochs: int | None = Field(
+        None, ge=1, le=1000, title="Epochs", description="Passes over the client's data a round, instead of steps."
+    )
+    batch_size: int = Field(32, ge=1, le=limits.BATCH_SIZE, title="Batch size", description="Samples in each step.")
+    lr: float = Field(0.1, gt=0, le=MAX_RATE, title="Learning rate", description="The size of each step.")
+    weight_decay: float = Field(0.0, ge=0, le=1e6, title="Weight decay", description="Pulls parameters toward zero.")
+    schedule: Literal["constant", "cosine", "step"] = Field(
+        "constant",
+        title="Learning-rate schedule",
+        description="Cosine: falls smoothly toward zero over all rounds. Step: is cut by a factor now and then.",
+    )
+    cut: float = Field(0.5, gt=0, le=1, title="Cut the rate by", description="The factor of the step schedule.")
+    cut_every: int = Field(10, ge=1, le=limits.ROUNDS, title="Cut every", description="Rounds between two cuts.")
+    proximal: float = Field(
+        0.0, ge=0, le=1e6, title="FedProx's pull (mu)", description="Keeps each client near the global model."
+    )
+    class_weights: Literal["balanced"] | list[Annotated[float, Field(ge=1e-6, le=1e6)]] = Field(
+        [],
+        title="Class weights",
+        description='One number for each class, or "balanced": the inverse of its count at that client.',
+    )
+    crop: int = Field(
+        0, ge=0, le=64, title="Random crop", description="Shifts each picture by up to this many pixels, onto black."
+    )
+    flip: bool = Field(False, title="Random flip", description="Mirrors half of the pictures, left to right.")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps and self.epochs:
+            raise InputError(Problem("epochs", "Give steps or epochs, not both."))
+        return self
+
+    @classmethod
+    def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
+        return set() if values.get("schedule") == "step" else {"cut", "cut_every"}
+
+    def data_problems(self, shape: tuple[int, ...], classes: int) -> list[Problem]:
+        problems = []
+        if len(shape) != 3 and (self.crop or self.flip):
+            problems.append(Problem("crop" if self.crop else "flip", "This is for pictures. Leave it out."))
+        if isinstance(self.class_weights, list) and len(self.class_weights) not in (0, classes):
+            message = f"Give one weight for each of the {classes} classes, not {len(self.class_weights)}."
+            problems.append(Problem("class_weights", message))
+        return problems
+
+    def depends_on_length(self) -> bool:
+        return self.schedule == "cosine"
+
+    def rate(self, round: int, last_round: int) -> float:
+        if self.schedule == "cosine":
+            return self.lr * (1 + math.cos(math.pi * (round - 1) / last_round)) / 2
+        return self.lr * self.cut ** ((round - 1) // self.cut_every) if self.schedule == "step" else self.lr
+
+    def steered(self, steering: Steering | None) -> Self:
+        """The settings by which a client really trains."""
+        own: dict[str, Any] = {}
+        if steering and steering.epochs:
+            own |= {"epochs": steering.epochs, "steps": None}
+        if steering and steering.lr:
+            own |= {"lr": steering.lr, "schedule": "constant"}
+        return self.model_copy(update=own) if own else self
+
+    def batch_rows(self, samples: int) -> int:
+        return min(self.batch_size, samples)
+
+    def samples_per_round(self, samples: int) -> int:
+        return self.epochs * samples if self.epochs else (self.steps or DEFAULT_STEPS) * self.batch_rows(samples)
+
+    def plan(self, job: Job, seed: int, round: int) -> np.ndarray:
+        """[steps, batch] positions in the job's rows. An epoch's last batch may end in padding."""
+        rng = stream(seed, "batches", round, job.client)
+        size = job.size
+        width = self.batch_rows(size)
+        if self.epochs:
+            plan = np.full((self.epochs, math.ceil(size / width) * width), PADDING)
+            plan[:, :size] = [rng.permutation(size) for _ in range(self.epochs)]
+        else:
+            # Whole batches only, so that no batch holds a sample twice.
+            needed = self.samples_per_round(size)
+            per_pass = min(size // width * width, needed)
+            passes = [rng.choice(size, per_pass, replace=False) for _ in range(math.ceil(needed / per_pass))]
+            plan = np.concatenate(passes)[:needed]
+        if job.usable is not None:
+            plan = np.where(plan == PADDING, PADDING, job.usable[plan])
+        return plan.reshape(-1, width)
+
+    def stepper(self, cohort: Cohort, work: Work, jobs: list[Job]) -> Stepper:
+        """A fresh optimizer for these clients, who share one steering."""
+        raise NotImplementedError
+
+    def send(self, work: Work) -> Sent:
+        network = work.network
+        params = work.weights.params
+        updates = params.new_empty(len(work.jobs), len(params))
+        buffers = work.weights.buffers.new_empty(len(work.jobs), len(work.weights.buffers))
+        targets, starts = network.split(updates), network.split(params)
+        for slots in self._chunks(work):
+            jobs = [work.jobs[slot] for slot in slots]
+            seed = int(stream(work.seed, "layers", work.round, jobs[0].client).integers(2**31))
+            cohort = network.cohort(work.weights, len(jobs), seed)
+            self.steered(jobs[0].steering)._train(cohort, work, jobs)
+            index = torch.as_tensor(slots, device=params.device)
+            for target, trained, start in zip(targets, cohort.tensors, starts, strict=True):
+                target.index_copy_(0, index, trained.sub_(start))
+            if network.has_buffers:
+                buffers[index] = cohort.buffers()
+        return Sent(updates, buffers)
+
+    def _chunks(self, work: Work) -> Iterator[list[int]]:
+        """Slots of jobs to train together, longest first: the clients still training are then always a prefix."""
+        groups: defaultdict[Steering | None, list[int]] = defaultdict(list)
+        for slot, job in enumerate(work.jobs):
+            groups[job.steering].append(slot)
+        for steering, slots in groups.items():
+            own = self.steered(steering)
+            slots.sort(key=lambda slot: -own.samples_per_round(work.jobs[slot].size))
+            size = work.network.cohort_size(self.batch_rows(work.jobs[slots[0]].size), work.inputs.device)
+            yield from (slots[start : start + size] for start in range(0, len(slots), size))
+
+    def _train(self, cohort: Cohort, work: Work, jobs: list[Job]) -> None:
+        radius = work.radius(jobs[0].steering or Steering())
+        starts = work.network.split(work.weights.params)
+        step = self.stepper(cohort, work, jobs)
+        for batch in self._batches(work, jobs):
+            step(batch)
+            _pull_within(radius, cohort.tensors, starts)
+
+    def _batches(self, work: Work, jobs: list[Job]) -> Iterator[Batch]:
+        plans = [self.plan(job, work.seed, work.round) for job in jobs]
+        none = np.empty(0, dtype=np.int64)
+        extra_rows, extra_labels = (jobs[0].steering and jobs[0].steering.extra) or (none, none)
+        extra = len(extra_rows)
+        shape = (len(plans[0]), len(jobs), extra + plans[0].shape[1])  # [steps, clients, batch]
+        rows, labels, real = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+        rows[..., :extra], labels[..., :extra] = extra_rows, extra_labels
+        for slot, (job, plan) in enumerate(zip(jobs, plans, strict=True)):
+            planned = np.s_[: len(plan), slot, extra : extra + plan.shape[1]]
+            rows[planned], labels[planned] = job.rows[plan], job.labels[plan]
+            real[planned] = plan != PADDING
+            real[: len(plan), slot, :extra] = 1
+        counts = real.sum(2)  # [steps, clients]
+        share = self._weighted(real, labels, jobs) if self.class_weights else real / np.maximum(counts, 1)[..., None]
+        moving = np.count_nonzero(counts, axis=1).tolist()
+        widths = counts.max(1).astype(int).tolist()
+        arrays = [rows, labels, share]
+        if is_augmented := self.crop or self.flip:
+            arrays.append(np.zeros((*shape, 3), np.int64))
+            for slot, (job, plan) in enumerate(zip(jobs, plans, strict=True)):
+                rng = stream(work.seed, "augmentation", work.round, job.client)
+                steps, width = len(plan), extra + plan.shape[1]
+                arrays[-1][:steps, slot, :width] = augmentation.draws(rng, (steps, width), self.crop, self.flip)
+        tensors = [torch.from_numpy(array).to(work.inputs.device) for array in arrays]
+        for clients, width, *step in zip(moving, widths, *tensors, strict=True):
+            if (clients, width) != shape[1:]:
+                step = [part[:clients, :width] for part in step]
+            x = work.samples(step[0])
+            yield Batch(augmentation.augmented(x, step[3], self.crop, work.black) if is_augmented else x, *step[1:3])
+
+    def _weighted(self, real: np.ndarray, labels: np.ndarray, jobs: list[Job]) -> np.ndarray:
+        """Each sample's share of its batch's loss, as PyTorch's cross-entropy has it with class weights."""
+        if self.class_weights == "balanced":
+            counts = [np.bincount(job.labels, minlength=labels.max() + 1) for job in jobs]
+            weights = np.stack([1 / own[labels[:, slot]].clip(1) for slot, own in enumerate(counts)], axis=1)
+        else:
+            weights = np.array(self.class_weights)[labels]
+        weights *= real
+        return ratio(weights, weights.sum(2, keepdims=True)).astype(np.float32)
+
+
+def steered_gradients(cohort: Cohort, work: Work, steering: Steering) -> Callable[[Batch], list[Tensor]]:
+    """The gradients of the task's loss, weighted and masked as an attack wants them."""
+    unfrozen = work.unfrozen(steering)
+
+    def gradients(batch: Batch) -> list[Tensor]:
+        parts = cohort.gradients(batch._replace(share=batch.share * steering.task_weight))
+        if unfrozen is None:
+            return parts
+        return [part * mask for part, mask in zip(parts, work.network.split(unfrozen), strict=True)]
+
+    return gradients
+
+
+def _pull_within(radius: float | None, tensors: list[Tensor], starts: list[Tensor]) -> None:
+    """Move each client's model straight back toward the start, until it is at most `radius` away."""
+    if radius is None:
+        return
+    parts = [(tensor - start).flatten(1).norm(dim=1) for tensor, start in zip(tensors, starts, strict=True)]
+    excess = (1 - radius / torch.stack(parts).norm(dim=0)).clamp_(min=0)  # [clients]
+    if excess.any():
+        for tensor, start in zip(tensors, starts, strict=True):
+            tensor.lerp_(start, excess.view(-1, *[1] * start.ndim))

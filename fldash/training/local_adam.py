@@ -1,0 +1,78 @@
+"""Local training by Adam."""
+
+import math
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+
+from fldash.models import Batch, Cohort
+from fldash.training.base import MAX_RATE, Job, Steering, Work
+from fldash.training.local import Local, Stepper, steered_gradients
+
+
+class LocalAdam(Local):
+    """Each client trains its own copy with Adam, which gives every number its own step size, and sends what changed.
+
+    Rule: As `local_sgd`, with `d = g + (weight_decay + l2) * x + proximal * (x - w)`. From `m = v = 0`, step `k` sets
+    `m = beta1 * m + (1 - beta1) * d` and `v = beta2 * v + (1 - beta2) * d^2`, and then
+    `x = x - r * (m / (1 - beta1^k)) / (sqrt(v / (1 - beta2^k)) + eps)`.
+
+    Departures: None from PyTorch's Adam. It starts afresh in every round, as a client without memory would.
+    """
+
+    name = "local_adam"
+    title = "Local training (Adam)"
+    paper = "Kingma and Ba, ICLR 2015"
+    decouples_decay: ClassVar[bool] = False
+
+    lr: float = Field(0.001, gt=0, le=MAX_RATE, title="Adam's learning rate", description="The size of each step.")
+    beta1: float = Field(0.9, ge=0, lt=1, title="Memory of gradients (beta1)", description="For their running mean.")
+    beta2: float = Field(0.999, ge=0, lt=1, title="Memory of sizes (beta2)", description="For that of their squares.")
+    eps: float = Field(1e-8, ge=1e-30, le=1e6, title="Floor (eps)", description="Keeps a step finite.")
+
+    def stepper(self, cohort: Cohort, work: Work, jobs: list[Job]) -> Stepper:
+        steering = jobs[0].steering or Steering()
+        lr = self.rate(work.round, work.last_round)
+        shrink = lr * self.weight_decay if self.decouples_decay else 0
+        penalty = work.l2 + (0 if self.decouples_decay else self.weight_decay)
+        pull = self.proximal + 2 * steering.proximal
+        starts = work.network.split(work.weights.params)
+        gradients = steered_gradients(cohort, work, steering)
+        moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in cohort.tensors]
+        steps = 0
+
+        def step(batch: Batch) -> None:
+            nonlocal steps
+            steps += 1
+            correction = math.sqrt(1 - self.beta2**steps)
+            for tensor, pair, start, gradient in zip(cohort.tensors, moments, starts, gradients(batch), strict=True):
+                tensor, mean, squares = (whole[: len(gradient)] for whole in (tensor, *pair))
+                if penalty:
+                    gradient = gradient.add(tensor, alpha=penalty)
+                if pull:
+                    gradient = gradient.add(tensor - start, alpha=pull)
+                if shrink:
+                    tensor.mul_(1 - shrink)
+                mean.lerp_(gradient, 1 - self.beta1)
+                squares.mul_(self.beta2).addcmul_(gradient, gradient, value=1 - self.beta2)
+                size = squares.sqrt().add_(self.eps * correction)
+                tensor.addcdiv_(mean, size, value=-lr * correction / (1 - self.beta1**steps))
+
+        return step
+
+
+class LocalAdamW(LocalAdam):
+    """As Adam, but weight decay shrinks the numbers directly. This is the usual choice for fine-tuning.
+
+    Rule: As `local_adam`, without `weight_decay` in `d`. Each step first sets `x = (1 - r * weight_decay) * x`.
+
+    Departures: None from PyTorch's AdamW. It starts afresh in every round.
+    """
+
+    name = "local_adamw"
+    title = "Local training (AdamW)"
+    paper = "Loshchilov and Hutter, ICLR 2019"
+    decouples_decay = True
+
+    weight_decay: float = Field(0.01, ge=0, le=1e6, title="Weight decay", description="Pulls parameters toward zero.")
