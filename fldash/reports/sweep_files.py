@@ -56,6 +56,18 @@ def tables(standings: SweepResults) -> dict[str, pd.DataFrame]:
     return {name: table for name, table in found.items() if not table.empty}
 
 
+def runs_table(standings: SweepResults) -> pd.DataFrame:
+    """A row for each run, with a column for each axis. `defense` and `seed` are there in any case."""
+    sweep, runs = standings.sweep, standings.runs
+    axes = {(cell["defense"], cell["scenario"]): cell["about"].get("axes") for cell in sweep.cells}
+    if None in axes.values():  # stored in format 1
+        from fldash.studies.sweep import axes_by_cell  # loads torch
+
+        axes |= axes_by_cell(sweep.definition)
+    columns = pd.DataFrame([axes[cell] or {} for cell in zip(runs["defense"], runs["scenario"], strict=True)])
+    return runs.join(columns.drop(columns=runs.columns, errors="ignore"))
+
+
 def report(standings: SweepResults) -> bytes:
     """One HTML file that opens offline."""
     from fldash.reports.run_report import page
@@ -130,7 +142,7 @@ def files(standings: SweepResults) -> dict[str, Callable[[], bytes]]:
 
     found: dict[str, Callable[[], bytes]] = {
         "report.html": partial(report, standings),
-        "runs.csv": lambda: csv_bytes(standings.runs.drop(columns="curve")),
+        "runs.csv": lambda: csv_bytes(runs_table(standings).drop(columns="curve")),
         "tables.md": partial(document, markdown, "##"),
         "tables.tex": partial(document, latex, "%"),
         "sweep.toml": lambda: write_toml(standings.sweep.definition).encode(),

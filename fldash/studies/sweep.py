@@ -11,9 +11,10 @@ from pydantic import Field
 from fldash.core import limits
 from fldash.core.errors import InputError, Problem, refuse
 from fldash.core.method import Settings
+from fldash.data import DataSource
 from fldash.engine.changes import with_changes
 from fldash.engine.experiment import Experiment
-from fldash.studies.sweep_labels import axis_labels, is_attacker_count
+from fldash.studies.sweep_labels import axis_labels, column_values, is_attacker_count
 
 TABLES = ("sweep", "tune", "contest")
 TUNABLE = ("defense", "training", "model", "server", "server_lr")
@@ -45,6 +46,8 @@ class Cell:
     curve: str
     """The scenario but for its number of attackers."""
     values: dict[str, Any]
+    axes: dict[str, Any]
+    """Its place along each axis but the seed, as a table shows it."""
     experiment: Experiment | None = None
     error: InputError | None = None
     tuned: dict[str, Any] = field(default_factory=dict)
@@ -94,7 +97,7 @@ class Sweep:
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Sweep":
         """A cell that cannot work keeps its reason. Only mistakes in the file itself raise `InputError`."""
-        base = {key: value for key, value in values.items() if key not in TABLES}
+        base = _base(values)
         axes = _checked_axes(values.get("sweep"), "sweep")
         tune = _checked_axes(values["tune"], "tune") if "tune" in values else {}
         try:
@@ -103,7 +106,7 @@ class Sweep:
             raise InputError(*(problem.under("contest") for problem in error.problems)) from None
         name = base.get("name", "Sweep")
         Experiment.parse({"name": name})
-        cells = list(_grid(base, axes))
+        cells = [cell if cell.error else cell.built() for cell in _grid(base, axes)]
         errors = [cell.error for cell in cells if cell.error]
         if len(errors) == len(cells):
             raise errors[0]
@@ -114,6 +117,11 @@ class Sweep:
     @property
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(cell.seed for cell in self.cells))
+
+    @property
+    def data_sources(self) -> list[DataSource]:
+        sources = (cell.experiment.data for cell in self.cells if cell.experiment)
+        return list({source.name: source for source in sources}.values())
 
     @property
     def templates(self) -> dict[tuple[str, str], Cell]:
@@ -157,7 +165,18 @@ class Sweep:
             yield Problem("tune", f"This makes up to {count:,} runs, and the limit is {limits.SWEEP_RUNS:,}.")
 
 
+def axes_by_cell(values: dict[str, Any]) -> dict[tuple[str, str], dict[str, Any]]:
+    """`Cell.axes` by defense and scenario, for a sweep whose data or plug-ins may be gone."""
+    cells = _grid(_base(values), _checked_axes(values.get("sweep"), "sweep"))
+    return {(cell.defense, cell.scenario): cell.axes for cell in cells}
+
+
+def _base(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in TABLES}
+
+
 def _grid(base: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[Cell]:
+    columns = {key: column_values(key, options) for key, options in axes.items() if key != "seed"}
     labels = {key: axis_labels(key, options) for key, options in axes.items()}
     curves = {key: axis_labels(key, options, counted=False) for key, options in axes.items()}
     of_defense = [key for key in axes if key.partition(".")[0] == "defense"]
@@ -176,14 +195,15 @@ def _grid(base: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[Cell]:
             ", ".join(filter(None, [*fixed_attacks, *(names[key][at[key]] for key in of_scenario)]))
             for names in (labels, curves)
         )
+        place = {key: column[at[key]] for key, column in columns.items()}
         chosen = base
         try:
             for key in sorted(axes, key=lambda key: (key.count("."), not key.endswith(".name"))):
                 chosen = with_changes(chosen, {key: axes[key][at[key]]})
         except InputError as error:
-            yield Cell(defense, scenario, curve, chosen, error=error)
+            yield Cell(defense, scenario, curve, chosen, place, error=error)
         else:
-            yield Cell(defense, scenario, curve, chosen).built()
+            yield Cell(defense, scenario, curve, chosen, place)
 
 
 def _checked_axes(table: Any, name: str) -> dict[str, list[Any]]:

@@ -13,9 +13,22 @@ def is_attacker_count(key: str) -> bool:
     return key.startswith("attacks.") and key.endswith(".clients")
 
 
+def _setting(key: str) -> str:
+    return next((part for part in reversed(key.split(".")) if not part.isdecimal()), key)
+
+
+def column_values(key: str, values: list[Any]) -> list[Any]:
+    """For a table's column: numbers and switches as they are, methods by their labels, and all else as text."""
+    if all(isinstance(value, int | float) for value in values):
+        return values
+    if _setting(key) in ("disguises", *METHOD_KEYS):
+        return axis_labels(key, values)
+    return ["none" if value in (None, {}) else str(value) for value in values]
+
+
 def axis_labels(key: str, values: list[Any], *, counted: bool = True) -> list[str]:
     """One label for each value. Without `counted`, values that differ only in the number of attackers share theirs."""
-    setting = next((part for part in reversed(key.split(".")) if not part.isdecimal()), key)
+    setting = _setting(key)
     if is_attacker_count(key):
         return [f"{value} attacker{'' if value == 1 else 's'}" if counted else "" for value in values]
     if setting == "disguises":

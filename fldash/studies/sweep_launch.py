@@ -35,7 +35,7 @@ def batch_of(sweep: Sweep, cells: Iterable[Cell]) -> Batch:
     batch, fairness = Batch(), Fairness(sweep)
     for cell in cells:
         row = {key: getattr(cell, key) for key in ("defense", "scenario", "curve", "seed", "problem")}
-        about = row["about"] = {"tuned": cell.tuned, "is_trial": cell.is_trial}
+        about = row["about"] = {"tuned": cell.tuned, "is_trial": cell.is_trial, "axes": cell.axes}
         if plan := batch.add(row, cell.experiment and fairness.applied_to(cell.experiment)):
             experiment = plan.experiment
             about["assumes"] = planned_attackers(experiment.rule, experiment.per_round)
