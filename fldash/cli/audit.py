@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,14 +11,14 @@ from fldash.cli.output import AsJson, errors, print_json, printable
 from fldash.cli.output import out as console
 from fldash.cli.run import Background, Settings, download, read_setting
 from fldash.cli.share import Force
-from fldash.cli.sweep import Scheduler, Workers, count_cores, wait_for
+from fldash.cli.sweep import Scheduler, Workers, wait_for
 from fldash.core.errors import InputError
 from fldash.presets import preset_names, preset_path
 from fldash.results import stored_audit
 from fldash.results.stored_audit import StoredAudit
 from fldash.runs import open_store
 from fldash.runs.workers import pool
-from fldash.studies import steward
+from fldash.studies import foreground, steward
 
 THREAT_HELP = "data: change only samples. updates: send anything. informed (the default): also see the honest updates."
 
@@ -64,7 +64,7 @@ def audit(
     request = Request.of(
         experiment, attackers=attackers, threat=threat, budget=budget, target=target, sites=site or None, **limits
     )
-    store, cores = open_store(), count_cores(scheduler)
+    store, cores = open_store(), foreground.count_cores(scheduler, errors.print)
     prepared = launch.prepare(request, cores)
     seconds = prepared.seconds(cores)
     errors.print(prepared.cost(seconds))
@@ -74,20 +74,13 @@ def audit(
         return
     audit_id = launch.launch_audit(store, prepared, scheduler)
     pool.ensure_workers(store)
-    stopped = not background and wait_for(store, audit_id, "Tries", _tries_done)
+    stopped = not background and wait_for(store, audit_id)
     stored = stored_audit.load(store, audit_id)
     steward.ensure_steward(store, stored)
     _show(stored, as_json, None if stopped else out, force)
     if stopped:
         errors.print("Stopped. The same command goes on from here.")
     raise typer.Exit(130 if stopped else 1 if stored.can_resume and not background else 0)
-
-
-def _tries_done(stored: StoredAudit) -> dict[str, Any]:
-    harms = [trial.harm for trial in stored.at("try") if trial.harm is not None]
-    is_searching = len(harms) < stored.request["budget"]
-    doing = f"Tries (worst so far {100 * max(harms, default=0):.0f} points)" if is_searching else "Confirming"
-    return {"description": doing, "total": stored.request["budget"], "completed": len(harms)}
 
 
 def _show(stored: StoredAudit, as_json: bool, folder: Path | None, force: bool) -> None:

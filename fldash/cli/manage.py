@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from fldash.cli.output import AsJson, RunId, errors, out, print_json, print_run, printable, summary
+from fldash.cli.output import AsJson, RunId, errors, out, print_json, print_run, printable
 from fldash.core import formatting
+from fldash.reports.run_summary import summary
 from fldash.results import stored_sweep
 from fldash.results.judgment import controls_among
 from fldash.runs import DamagedRow, RunStore, open_store

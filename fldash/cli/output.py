@@ -1,6 +1,8 @@
 """How the commands print. Users' text is never read as markup."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -9,11 +11,10 @@ from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeR
 from rich.table import Table
 
 from fldash.core import formatting
+from fldash.reports.run_summary import summary
 from fldash.results import stored_attacks, vocabulary
 from fldash.results.judgment import judge
 from fldash.runs import Run, open_store
-
-FINAL_KEYS = ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")
 
 out = Console(markup=False, highlight=False, emoji=False)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -31,19 +32,19 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def progress_bar(amount: ProgressColumn) -> Progress:
+@contextmanager
+def progress_bar(amount: ProgressColumn) -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function that takes what is under way, how much of it is done, and how much there is."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), amount, TimeRemainingColumn())
-    return Progress(*columns, console=errors, disable=not errors.is_terminal, transient=True)
+    with Progress(*columns, console=errors, disable=not errors.is_terminal, transient=True) as bar:
+        task = bar.add_task("", visible=False)
 
+        def report(doing: str, done: int, total: int) -> None:
+            if done < bar.tasks[0].completed:  # the next run or file
+                bar.reset(task)
+            bar.update(task, description=doing, completed=done, total=total or None, visible=True)
 
-def summary(run: Run, controls: dict[str, Run]) -> dict[str, Any]:
-    """A run as JSON gives it."""
-    head = {key: getattr(run, key) for key in ("id", "name", "status", "rounds_done", "model_sha256")}
-    judgment = judge(run, controls)
-    return head | {
-        "final": {key: run.final.get(key) for key in FINAL_KEYS},
-        "judgment": judgment and judgment.to_dict(),
-    }
+        yield report
 
 
 def print_run(run: Run, as_json: bool) -> None:

@@ -1,11 +1,7 @@
 """Commands that compute."""
 
 import signal
-import threading
-import time
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,6 +16,7 @@ from fldash.core.toml_files import check_depth
 from fldash.presets import preset_names, preset_path
 from fldash.runs import Run, RunStore, liveness, open_store
 from fldash.runs.workers import pool
+from fldash.studies import foreground
 
 if TYPE_CHECKING:
     from fldash.data import DataSource
@@ -28,6 +25,7 @@ Background = Annotated[bool, typer.Option("--background", help="Queue it for a w
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in attacks.0.clients=4.")
 ]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 THREADS_HELP = "Threads to compute with. Another count can change the last digits."
 
 
@@ -93,45 +91,22 @@ def read_setting(text: str) -> tuple[str, Any]:
 
 
 def download(source: "DataSource") -> None:
-    with progress_bar(DownloadColumn()) as bar:
-        task = bar.add_task("", visible=False)
-        source.fetch(
-            lambda name, done, total: bar.update(
-                task, description=name, completed=done, total=total or None, visible=True
-            )
-        )
-
-
-@contextmanager
-def stop_on_signal() -> Iterator[threading.Event]:
-    """The first Ctrl-C lets the round end. The second does not wait."""
-    asked = threading.Event()
-
-    def handle(*_: object) -> None:
-        if asked.is_set():
-            raise KeyboardInterrupt
-        asked.set()
-
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with progress_bar(DownloadColumn()) as report:
+        source.fetch(report)
 
 
 def _see_through(store: RunStore, run: Run, as_json: bool, owner: str | None) -> None:
     """Compute a run and its controls as `owner`. With none, leave them to the workers."""
-    with stop_on_signal() as stopping:
+    with foreground.stop_on(*STOP_SIGNALS) as stopping:
         if owner is None:
             pool.ensure_workers(store)
         else:
-            if run.owner == owner:
-                _compute(store, run, stopping)
-            for run_id in (run.id, *run.controls.values()):
-                _await(store, run_id, owner, stopping)
-        if stopping.is_set():
-            _leave(store, run)
+            with progress_bar(MofNCompleteColumn()) as report:
+                foreground.compute_run(
+                    store, run, owner, stopping, report, lambda notice: errors.print(f"Warning: {notice}")
+                )
+        if stopping.is_set() and (notes := foreground.leave_run(store, run)):
+            errors.print(f"Note: {printable(' '.join(notes))}")
     run = store.get(run.id)
     print_run(run, as_json)
     if stopping.is_set():
@@ -139,33 +114,3 @@ def _see_through(store: RunStore, run: Run, as_json: bool, owner: str | None) ->
         raise typer.Exit(130)
     if run.status in ("failed", "interrupted"):
         raise typer.Exit(1)
-
-
-def _compute(store: RunStore, run: Run, stopping: threading.Event) -> None:
-    from fldash.runs.runner import compute
-
-    with progress_bar(MofNCompleteColumn()) as bar:
-        task = bar.add_task(printable(run.name), total=run.rounds_total, completed=run.rounds_done)
-        compute(
-            store,
-            run,
-            stopping.is_set,
-            on_progress=lambda done: bar.update(task, completed=done),
-            on_notice=lambda notice: errors.print(f"Warning: {notice}"),
-        )
-
-
-def _await(store: RunStore, run_id: int, owner: str, stopping: threading.Event) -> None:
-    """Compute it here, unless a worker got there first."""
-    while not stopping.is_set() and (run := store.find(run_id)) and run.is_active:
-        if claimed := store.claim(owner, run_id):
-            _compute(store, claimed, stopping)
-        else:
-            time.sleep(0.2)
-
-
-def _leave(store: RunStore, run: Run) -> None:
-    """After Ctrl-C. What this process was computing goes to the workers if something else wants it."""
-    if notes := store.stop(run.id, was_cut_off=True):
-        errors.print(f"Note: {printable(' '.join(notes))}")
-        pool.ensure_workers(store)

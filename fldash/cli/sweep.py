@@ -2,8 +2,6 @@
 
 import json
 import os
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +12,7 @@ from rich.table import Column, Table
 
 from fldash.cli.output import AsJson, errors, print_json, printable, progress_bar
 from fldash.cli.output import out as console
-from fldash.cli.run import Background, Settings, download, read_setting, stop_on_signal
+from fldash.cli.run import STOP_SIGNALS, Background, Settings, download, read_setting
 from fldash.cli.share import Force
 from fldash.core import limits
 from fldash.core.errors import InputError
@@ -22,7 +20,7 @@ from fldash.presets import preset_names, preset_path
 from fldash.results import stored_sweep, vocabulary
 from fldash.runs import RunStore, open_store
 from fldash.runs.workers import pool
-from fldash.studies import steward, sweep_control
+from fldash.studies import foreground, steward
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,17 +58,6 @@ def sweep(
     )
 
 
-def count_cores(scheduler: str | None) -> int:
-    if not scheduler:
-        return pool.capacity()
-    from fldash.runs.workers import cluster
-
-    with cluster.connect(scheduler) as client:
-        if not (cores := len(client.nthreads())):
-            errors.print("The cluster has no worker yet, so the runs will wait for one.")
-    return cores
-
-
 def run_sweep(
     values: dict[str, Any],
     *,
@@ -85,8 +72,8 @@ def run_sweep(
     from fldash.studies.sweep import Sweep
 
     store, grid = open_store(), Sweep.parse(values)
-    cores = count_cores(scheduler)
-    for source in {cell.experiment.data.name: cell.experiment.data for cell in grid.cells if cell.experiment}.values():
+    cores = foreground.count_cores(scheduler, errors.print)
+    for source in grid.data_sources:
         download(source)
     prepared = sweep_launch.prepare(grid)
     missing = prepared.batch.missing(store)
@@ -99,7 +86,7 @@ def run_sweep(
         return
     sweep_id = sweep_launch.launch_sweep(store, prepared, scheduler)
     pool.ensure_workers(store)
-    stopped = not background and wait_for(store, sweep_id, "Runs", _runs_done)
+    stopped = not background and wait_for(store, sweep_id)
     stored = stored_sweep.load(store, sweep_id)
     steward.ensure_steward(store, stored)
     _show(stored, as_json, out, force)
@@ -108,23 +95,10 @@ def run_sweep(
     raise typer.Exit(130 if stopped else 1 if stored.counts["failed"] else 0)
 
 
-def _runs_done(stored: stored_sweep.StoredSweep) -> dict[str, Any]:
-    return {"total": len(stored.runs), "completed": len(stored.runs) - stored.count("queued", "running")}
-
-
-def wait_for(store: RunStore, study_id: int, title: str, progress: Callable[[Any], dict[str, Any]]) -> bool:
-    """Returns whether the user stopped the sweep or audit. `progress` gives the bar's fields for it."""
-    with stop_on_signal() as stopping, progress_bar(MofNCompleteColumn()) as bar:
-        task = bar.add_task(title)
-        while True:
-            stored = steward.tend(store, study_id)
-            if stopping.is_set():
-                sweep_control.stop(store, stored)
-                return True
-            if not stored.is_active:
-                return False
-            bar.update(task, **progress(stored))
-            time.sleep(steward.pause(stored))
+def wait_for(store: RunStore, study_id: int) -> bool:
+    """Returns whether the user stopped the sweep or audit."""
+    with foreground.stop_on(*STOP_SIGNALS) as stopping, progress_bar(MofNCompleteColumn()) as report:
+        return foreground.wait_for_study(store, study_id, stopping, report)
 
 
 def print_table(cells: "pd.DataFrame", title: str | None = None) -> None:
@@ -145,7 +119,7 @@ def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, 
     if as_json:
         as_records = {
             name: json.loads(table.to_json(orient="records", double_precision=15))
-            for name, table in (tables | {"runs": standings.runs}).items()
+            for name, table in (tables | {"runs": sweep_files.runs_table(standings)}).items()
         }
         print_json(stored.counts | {"tables": as_records})
     else:

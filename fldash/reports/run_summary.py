@@ -1,0 +1,17 @@
+"""A run in a few plain values, as JSON gives it. This imports neither torch nor pandas."""
+
+from typing import Any
+
+from fldash.results.judgment import judge
+from fldash.runs import Run
+
+FINAL_KEYS = ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")
+
+
+def summary(run: Run, controls: dict[str, Run]) -> dict[str, Any]:
+    head = {key: getattr(run, key) for key in ("id", "name", "status", "rounds_done", "model_sha256")}
+    judgment = judge(run, controls)
+    return head | {
+        "final": {key: run.final.get(key) for key in FINAL_KEYS},
+        "judgment": judgment and judgment.to_dict(),
+    }
