@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fldash.api.calls import audit, run, run_sweep
     from fldash.attacks import Attack, Disguise, Probe, Trigger
     from fldash.core.errors import InputError
     from fldash.data import Dataset, DataSource
@@ -27,8 +28,11 @@ __all__ = [
     "ServerContext",
     "Trigger",
     "Verdict",
+    "audit",
     "load_run",
     "make_defense",
+    "run",
+    "run_sweep",
     "simulate",
 ]
 
@@ -47,8 +51,11 @@ _MODULES = {
     "RoundRecord": "engine.simulation",
     "ServerContext": "defenses",
     "Verdict": "defenses",
+    "audit": "api.calls",
     "load_run": "results.stored_run",
     "make_defense": "defenses",
+    "run": "api.calls",
+    "run_sweep": "api.calls",
     "simulate": "engine.simulation",
 }
 
@@ -57,3 +64,8 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fldash' has no attribute {name!r}")
     return getattr(import_module(f"fldash.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes the names that are not loaded yet."""
+    return sorted({*globals(), *__all__})
