@@ -6,7 +6,7 @@ from fldash.core.method import Method
 from fldash.core.parameters import Parameter, as_table, parameters_of
 from fldash.engine.changes import methods_at
 
-METHOD_KEYS = ("defense", "attacks", "data", "model", "training", "partition", "name", "trigger", "attack")
+METHOD_KEYS = ("defense", "attacks", "data", "model", "training", "server", "partition", "name", "trigger", "attack")
 
 
 def is_attacker_count(key: str) -> bool:
