@@ -77,7 +77,15 @@ def _chosen_round(stored: StoredRun) -> int:
             st.slider(
                 "Round", 1, run.rounds_total, key=slider, on_change=scrub, args=(slider,), label_visibility="collapsed"
             )
-        st.toggle("Follow the latest round", key=follow_key, help="Switch this off to pick any round.")
+        # Its default is its state, since a busy browser can miss a value that is sent only once.
+        st.toggle(
+            "Follow the latest round",
+            state[follow_key],
+            key=f"{follow_key}-{state[follow_key]}",
+            help="Switch this off to pick any round.",
+            on_change=state.update,
+            args=({follow_key: not state[follow_key]},),
+        )
     round = _recorded(stored, state[round_key])
     state.pinned_round = None if state[follow_key] or is_playing(run.id) else round
     if not has_story:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from playwright.sync_api import TimeoutError
+
 from tests.helpers import FLDASH, end_workers, free_port, wait_for
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -93,9 +95,17 @@ def traces(page, title):
 def choose(scope, label, option):
     page = getattr(scope, "page", scope)
     box = scope.get_by_role("combobox", name=label).first
-    box.click()
-    box.fill(option)
-    page.get_by_role("option", name=option, exact=True).click()
+    # A redraw that is still under way closes the list, and a user would then open it again.
+    for seconds in (5, 15, 60):
+        try:
+            box.click()
+            box.fill(option)
+            page.get_by_role("option", name=option, exact=True).click(timeout=1000 * seconds)
+            break
+        except TimeoutError:
+            if seconds == 60:
+                raise
+            box.blur()
     settle(page)
 
 

@@ -51,13 +51,14 @@ def test_a_story_stays_open_at_its_round_while_the_run_goes_on_and_ends(page, se
     with running(served, small(rounds=5000, defense="krum", seed=3)) as run:
         page.goto(f"/live?run={run.id}")
         choose(page, "Click a client in any chart", "Client 4")
-        page.wait_for_url(re.compile(r"client=4&round=\d+"))
+        page.wait_for_url(re.compile(r"(?=.*client=4)(?=.*round=\d)"))
         address = page.url
-        expect(story).to_contain_text(f"Round {address.rsplit('=', 1)[1]}:")
+        round = re.search(r"round=(\d+)", address)[1]
+        expect(story).to_contain_text(f"Round {round}:")
         page.wait_for_timeout(1500)
     expect(page.get_by_text("This run was stopped")).to_be_attached()
     settle(page)
-    expect(story).to_contain_text(f"Round {address.rsplit('=', 1)[1]}:")
+    expect(story).to_contain_text(f"Round {round}:")
     assert page.url == address
 
 
@@ -71,6 +72,7 @@ def test_the_address_holds_the_tab_the_round_and_the_client(page, served):
     settle(page)
     page.get_by_role("slider").first.press("ArrowLeft")
     page.wait_for_url(re.compile("round=7"))
+    settle(page)
     choose(page, "Click a client in any chart", "Client 4")
     page.wait_for_url(re.compile("client=4"))
 
