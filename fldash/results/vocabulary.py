@@ -29,6 +29,8 @@ REASONS = {
     "round_skipped": "left out, because too few updates arrived and the round was skipped",
     "no_samples": "left out, because it claimed no samples",
     "no_weight": "left out, with a weight of zero",
+    "pulls_with_group": "turned down, because it pulls the same way as a group that lies apart from the majority",
+    "apart_from_equal_majority": "left out, because most clients sent the same update and it did not",
     "outvoted": "left out, because most of its group sent something else",
     "outside_cluster": "left out, outside the majority cluster",
     "far_from_neighbors": "left out, because other updates had closer neighbors",
@@ -70,11 +72,12 @@ REASONS = {
     "confirmed_targeted": "left out, after being in the smaller camp for several rounds",
 }
 
-TURNED_DOWN = {"clipped", "far_from_center", "pull_limited", "somewhat_alike", "unreliable"}
+TURNED_DOWN = {"clipped", "far_from_center", "pull_limited", "pulls_with_group", "somewhat_alike", "unreliable"}
 """The reasons for which an update counted, but less than it would have. `results/decisions.py` has the words."""
 
 LABELS = {
     # Steps of the funnel, which follow a count.
+    "weight_after_group_pull": "weight left after the test for a group's pull",
     "in_majority": "with their group's majority",
     "in_cluster": "in the cluster",
     "averaged_per_value": "averaged for each number",

@@ -11,6 +11,7 @@ from fldash.defenses.base import Defense, Stage
 from fldash.defenses.round import Round
 from fldash.defenses.rules.bulwark import OUR_OWN
 from fldash.defenses.rules.flame import ClipToMedianNorm
+from fldash.defenses.rules.shared_direction import SharedDirection
 from fldash.kernels import subspaces
 from fldash.kernels.geometry import Updates, ratio, tensor_like, to_numpy
 
@@ -207,4 +208,4 @@ class Bulwark2(Defense):
     )
 
     def stages(self) -> list[Defense]:
-        return [ClipToMedianNorm(factor=1.5), Unfamiliar(), Contrary()]
+        return [ClipToMedianNorm(factor=1.2), Unfamiliar(), Contrary(), SharedDirection()]
