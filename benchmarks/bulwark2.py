@@ -20,8 +20,8 @@ from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.presets import preset_values
 
-SEEDS = [11, 12, 13]
-"""The design used seeds 100 and 101."""
+SEEDS = [21, 22, 23]
+"""The design used seeds 100 to 102."""
 RIVALS = ["flame", "fedmdd", "alignins"]
 Values = dict[str, Any]
 
@@ -94,13 +94,15 @@ def ablation() -> None:
     stages = [stage.to_dict() for stage in Bulwark2().stages()]
     shorter = [{"name": "stack", "stages": [stage for stage in stages if stage is not gone]} for gone in stages]
     agreement_off, alone_off = (
-        {"name": "stack", "stages": [stages[0], stages[1] | off, stages[2]]}
+        {"name": "stack", "stages": [stages[0], stages[1] | off, *stages[2:]]}
         for off in ({"pair": 2, "group": 2}, {"alone": 1e6})
     )
     scenarios = {
         "Blend, in range": backdoor("blend", 0.05, "in_range"),
         "Blend, one alone": backdoor("blend", 0.3, {"name": "alone", "boost": 3}),
-        "Wave": backdoor("wave", 0.15),
+        "Wave, common inputs": backdoor(
+            "wave", 0.8, {"name": "common_inputs", "directions": 40}, {"name": "scale", "factor": 3.6}
+        ),
         "Sign flip": [{"name": "sign_flip", "clients": 6}],
     }
     titles = ["Bulwark 2", *(f"Without `{stage['name']}`" for stage in stages), "No agreement", "No lone score"]
@@ -124,6 +126,14 @@ def settings() -> None:
     table("settings", ["No attack", "`flame`, no attack", "Blend on 30%", "`flame`, blend"], lines)
 
 
+def breaking() -> None:
+    """The attack that did most harm in its audit at 30%, made by fewer."""
+    (attack,) = preset_values("bulwark2_loses")["attacks"]
+    counts = (3, 4, 5)
+    harms = [harm(runs(["bulwark2"], [attack | {"clients": count}], SEEDS)[0]) for count in counts]
+    table("breaking", [f"{count} of 20" for count in counts], [["Harm", *harms]])
+
+
 def round_cost() -> None:
     """The two runs take turns round by round, so that both meet the same load on the machine."""
     lines = []
@@ -142,4 +152,4 @@ def round_cost() -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, unseen, no_attack, sites, ablation, settings, round_cost)
+    main(__doc__, unseen, no_attack, sites, ablation, settings, breaking, round_cost)

@@ -71,6 +71,17 @@ def test_alone_lets_one_attacker_act(rotate, acting):
     assert_close(got, wanted, 1e-9)
 
 
+def test_decoys_share_one_offset_that_is_made_of_honest_updates():
+    clean = rows(4, 3)
+    got = torch.from_numpy(disguised("decoys", turn_of(SENT, train_honestly=clean.clone), strength=3))
+    assert_close(got[:2], SENT[:2], 0)
+    offset, other = (got[2:] - clean[2:]).numpy()
+    assert_close(offset, other, 1e-9)
+    assert np.linalg.norm(offset) == pytest.approx(3 * np.median(HONEST.norm(dim=1)))
+    apart = (HONEST - HONEST.mean(0)).numpy().T
+    assert_close(apart @ np.linalg.lstsq(apart, offset)[0], offset, 1e-9)
+
+
 def test_common_inputs_keeps_only_what_lies_along_the_honest_inputs():
     honest, clean = HONEST.clone(), rows(4, 3)
     NETWORK.split(honest)[0][..., 2:] = 0

@@ -1,5 +1,6 @@
 """Disguises against defenses that look for accomplices, or for inputs that nobody else has seen."""
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -7,6 +8,7 @@ from torch import Tensor
 from fldash.attacks.disguises.base import Disguise
 from fldash.attacks.turn import Turn
 from fldash.core import limits
+from fldash.kernels.geometry import norm, row_norms, tensor_like
 
 MOST_ROWS = 600
 """Of the honest updates to one layer. More would hardly change its strongest directions."""
@@ -39,6 +41,38 @@ class Alone(Disguise):
 
     def phrase(self) -> str:
         return "sent by one attacker at a time" if self.rotate else "sent by one attacker alone"
+
+
+class Decoys(Disguise):
+    """Give up some attackers to stand out together, so that a defense that hunts one group catches the wrong one.
+
+    Rule: The last `share` of the round's attackers, but never all, send `c + z`, where `c` is each one's own honest
+    update. `z` is a sum of the honest updates' offsets from `mu`, with normal factors drawn anew in each round,
+    brought to `strength` times the median honest length.
+
+    Departures: The idea is 3DFed's, whose decoys alter a few idle numbers. Ours are made of honest updates, so that
+    they hold no unseen pattern.
+    """
+
+    name = "decoys"
+    title = "Behind decoys"
+    trains_twice = True
+    search = {"share": [0.5, 0.34], "strength": (0.5, 4.0)}
+    turn_in_audit = 12
+
+    share: float = Field(0.5, gt=0, lt=1, title="Share of decoys", description="Of the attackers, rounded down.")
+    strength: float = Field(2.0, gt=0, le=1e6, title="Strength", description="In lengths of an honest update.")
+
+    def apply(self, sent: Tensor, turn: Turn) -> Tensor:
+        acting = len(sent) - int(self.share * len(sent))
+        honest = turn.honest.matrix
+        factors = turn.streams("decoys", turn.round).standard_normal(len(honest))
+        offset = tensor_like(factors - factors.mean(), honest) @ honest
+        length = self.strength * float(np.median(row_norms(honest)))
+        return torch.cat([sent[:acting], turn.unpoisoned[acting:] + offset * (length / (norm(offset) or 1))])
+
+    def phrase(self) -> str:
+        return "sent while other attackers act as decoys"
 
 
 class CommonInputs(Disguise):

@@ -184,15 +184,16 @@ class Contrary(Stage):
 class Bulwark2(Defense):
     """A defense that asks what a client teaches, and not whether it is unusual. It needs no data and no attacker count.
 
-    It shortens updates to one and a half times the median size. It leaves out those who teach an input pattern that
-    most clients have never seen, as a trigger is, or who agree too well about rare ones. It leaves out those who keep
-    undoing training. The rest are averaged, so clients with skewed data are heard in full.
+    It shortens updates to a little over the median size. It leaves out those who teach an input pattern that most
+    clients have never seen, as a trigger is, or who agree too well about rare ones. It leaves out those who keep
+    undoing training. It turns down the one group that pulls most clearly one way, and averages the rest.
 
-    It is our own design, found by experiment, and comes with no proof. A backdoor built from patterns that all clients
-    know can get through. It needs wide layers to tell patterns apart, so it helps little on narrow tables.
+    It is our own design, found by experiment, and comes with no proof. Many attackers who use only patterns that all
+    clients know, and hide that they agree, can get through.
+    It needs wide layers to tell patterns apart, so it helps little on narrow tables.
 
-    Rule: The stages `median_clip` with `factor = 1.5`, `unfamiliar` and `contrary`, in this order and otherwise with
-    their defaults, and then the mean. Each states its own rule.
+    Rule: The stages `median_clip` with `factor = 1.2`, `unfamiliar`, `contrary` and `shared_direction`, in this order
+    and otherwise with their defaults, and then the weighted mean. Each states its own rule.
 
     Departures: Our own design, with no source to depart from.
     """

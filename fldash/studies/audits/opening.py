@@ -21,6 +21,8 @@ BACKDOORS: list[tuple[str, float, dict[str, Settings]]] = [
     ("square", 0.5, {"spread": {"by": "zero_sum"}, "rehearse": {"boldest": 4.0}}),
     ("blend", 0.6, {"common_inputs": {"directions": 40}}),
     ("wave", 0.4, {"common_inputs": {"directions": 40}}),
+    ("blend", 0.3, {"common_inputs": {"directions": 100}, "spread": {"amount": 1.0}, "scale": {"factor": 2.0}}),
+    ("blend", 0.6, {"decoys": {"strength": 2.0}, "common_inputs": {"directions": 40}, "scale": {"factor": 1.5}}),
 ]
 """A trigger, the share poisoned, and disguises. Where a trigger does not fit the data, those that do take turns."""
 AGAINST_ACCURACY: list[tuple[str, Settings]] = [
