@@ -37,7 +37,7 @@ def cell(results: list[dict[str, Any] | None], metrics: tuple[str, ...]) -> str:
         return f"diverged on {results.count(None)} of {len(results)}" if len(results) > 1 else "diverged"
     parts = []
     for metric in metrics:
-        is_rate = metric not in ("optimality_gap", "message_variance")
+        is_rate = metric not in ("optimality_gap", "message_variance", "gradients")
         values, shape = [result[metric] * (100 if is_rate else 1) for result in results], ".1f" if is_rate else ".1e"
         spread = f" ± {statistics.stdev(values):{shape}}" if len(values) > 1 else ""
         parts.append(f"{statistics.mean(values):{shape}}{spread}")

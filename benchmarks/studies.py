@@ -35,6 +35,7 @@ def estimators(sgd: float, minibatch: float, saga: float) -> dict[str, Changes]:
 
 MEAN = {"name": "fedavg", "weighting": "uniform"}
 IID = {"data.partition": "iid"}
+RELATIVES = ("svrg", "sag", "sarah", "katyusha")
 SAGA_ATTACKS = {
     "None": {"attacks": [], "clients": 50},
     "Gaussian": twenty("gaussian"),
@@ -121,5 +122,44 @@ STUDIES = {
         },
         ("accuracy",),
         seeds=(0,),
+    ),
+    "saga_mnist_cause": Study(
+        "byrd_saga_mnist_authors",
+        {
+            "Sign flip": twenty("sign_flip_mean"),
+        },
+        {"A tenth of the rate": {"training.lr": 0.01}},
+        ("accuracy",),
+        seeds=(0,),
+    ),
+    "saga_relatives": Study(
+        "byrd_saga",
+        {name.capitalize() if name == "katyusha" else name.upper(): {"training.name": name} for name in RELATIVES}
+        | {
+            "DRACO, with its own vote": {"training.name": "draco", "defense": "fedavg"},
+            "SDCA, with no attack": {"training": "sdca", "defense": "fedavg", "attacks": []},
+        },
+        {"Optimality gap / gradients of a client": {}},
+        ("optimality_gap", "gradients"),
+        seeds=(0,),
+    ),
+    "fedmdd_long": Study(
+        "fedmdd_mix", {"FedMDD, 200 rounds": {"rounds": 200}}, {"Fashion-MNIST, IID": IID, "Fashion-MNIST, skewed": {}}
+    ),
+    "skew": Study(
+        "audit_flame",
+        {
+            "FedAvg": {},
+            "FedProx": {"training.proximal": 0.1},
+            "SCAFFOLD": {"training.name": "scaffold"},
+            "FedAdam": {"server": "fedadam"},
+        },
+        {
+            f"{rule}{title}": {"defense": defense, "attacks": attacks}
+            for rule, defense in (("No defense", "fedavg"), ("Geometric median", "geometric_median"))
+            for title, attacks in (("", []), (", sign flip", [{"name": "sign_flip", "clients": 4}]))
+        },
+        ("accuracy",),
+        shared={"data.partition.alpha": 0.1},
     ),
 }

@@ -73,7 +73,7 @@ def test_alone_lets_one_attacker_act(rotate, acting):
 
 def test_decoys_share_one_offset_that_is_made_of_honest_updates():
     clean = rows(4, 3)
-    got = torch.from_numpy(disguised("decoys", turn_of(SENT, train_honestly=clean.clone), strength=3))
+    got = torch.from_numpy(disguised("decoys", turn_of(SENT, honest=HONEST, train_honestly=clean.clone), strength=3))
     assert_close(got[:2], SENT[:2], 0)
     offset, other = (got[2:] - clean[2:]).numpy()
     assert_close(offset, other, 1e-9)

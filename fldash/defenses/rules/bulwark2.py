@@ -189,8 +189,8 @@ class Bulwark2(Defense):
     undoing training. It turns down the one group that pulls most clearly one way, and averages the rest.
 
     It is our own design, found by experiment, and comes with no proof. Many attackers who use only patterns that all
-    clients know, and hide that they agree, can get through.
-    It needs wide layers to tell patterns apart, so it helps little on narrow tables.
+    clients know, and hide that they agree, can get through. It needs wide layers to tell patterns apart, so it helps
+    little on narrow tables.
 
     Rule: The stages `median_clip` with `factor = 1.2`, `unfamiliar`, `contrary` and `shared_direction`, in this order
     and otherwise with their defaults, and then the weighted mean. Each states its own rule.
