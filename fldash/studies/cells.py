@@ -99,12 +99,16 @@ def _inputs(data_name: str, versions: dict[str, str]) -> dict[str, str]:
     return found | ({f"data set '{data_name}'": versions["data"]} if "data" in versions else {})
 
 
-def core_seconds(experiments: list[Experiment]) -> float:
-    """From timing a few of them."""
-    if not experiments:
-        return 0.0
+def seconds_each(experiments: list[Experiment]) -> tuple[float, float]:
+    """Of a run and of a warm start, from timing a few of them."""
     places = {step * len(experiments) // TIMED_RUNS for step in range(TIMED_RUNS)}
     plans = [preflight(experiments[place]) for place in places]
+    return statistics.mean(map(estimate.run_seconds, plans)), max(map(estimate.warm_start_seconds, plans))
+
+
+def core_seconds(experiments: list[Experiment]) -> float:
+    if not experiments:
+        return 0.0
+    each_run, each_warm_start = seconds_each(experiments)
     warm_starts = {clean_experiment(experiment).to_toml() for experiment in experiments if experiment.warm_start}
-    each_warm_start = max(map(estimate.warm_start_seconds, plans))
-    return len(experiments) * statistics.mean(map(estimate.run_seconds, plans)) + len(warm_starts) * each_warm_start
+    return len(experiments) * each_run + len(warm_starts) * each_warm_start

@@ -14,7 +14,10 @@ from fldash.studies.sweep import Sweep
 
 def attackers_a_round(experiment: Experiment) -> int:
     """On average, rounded up."""
-    return 0 if experiment.attack_free else math.ceil(experiment.attackers * experiment.per_round / experiment.clients)
+    hostile = [attack for attack in experiment.attacks if attack.role == "attacker" and not experiment.attack_free]
+    seated = sum(attack.common("seats") or 0 for attack in hostile)
+    by_lot = sum(attack.clients for attack in hostile if not attack.common("seats"))
+    return seated + math.ceil(by_lot * experiment.per_round / experiment.clients)
 
 
 class Fairness:

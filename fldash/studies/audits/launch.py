@@ -17,10 +17,10 @@ from fldash.runs.workers import pool
 from fldash.studies import sweep_control
 from fldash.studies.audits import scoring, steps
 from fldash.studies.audits.cells import Wanted, batch_of
-from fldash.studies.audits.request import CONFIRMATION_SEEDS, FINALIST_SEEDS, Request
+from fldash.studies.audits.request import CONFIRMATION_SEEDS, FINALIST_SEEDS, LADDER_SEEDS, Request
 from fldash.studies.audits.search import Search
 from fldash.studies.audits.space import Space
-from fldash.studies.cells import Batch, core_seconds
+from fldash.studies.cells import Batch, seconds_each
 from storage import sweeps
 
 SMALLEST_WINDOW = 4
@@ -46,7 +46,11 @@ class Prepared:
 
     def seconds(self, cores: int) -> float:
         first = [experiment for experiment, _ in self.batch.experiments.values()]
-        return core_seconds(first) / len(first) * (self.request.options.budget + self.runs_on_top) / max(1, cores)
+        each_run, each_warm_start = seconds_each(first)
+        runs = self.request.options.budget + self.runs_on_top
+        # There is one warm start for each seed, and all tries wait for that of the first.
+        later_seeds = len(FINALIST_SEEDS + CONFIRMATION_SEEDS + LADDER_SEEDS)
+        return each_warm_start + (runs * each_run + later_seeds * each_warm_start) / max(1, cores)
 
     def cost(self, seconds: float) -> str:
         budget = self.request.options.budget

@@ -87,7 +87,13 @@ class Request:
                 f"Of these {clients} clients at most {self._room} can attack, since harm is measured against the rest."
             )
             raise InputError(Problem("attackers", f"{cause} {'Lower this' if self._room else 'Add clients'}."))
-        self.attacked(SILENT, self.most_attackers)  # raises for sites that do not exist
+        try:
+            self.attacked(SILENT, self.most_attackers)  # raises for sites that do not exist
+        except InputError as error:
+            if any(problem.field == "attacks" for problem in error.problems):
+                cause = f"{self.experiment.training.title} cannot run with attackers, so it cannot be audited."
+                raise InputError(Problem("training", f"{cause} Choose another scheme.")) from None
+            raise
 
     @classmethod
     def stored(cls, definition: dict[str, Any]) -> Self:
