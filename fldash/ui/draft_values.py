@@ -50,7 +50,7 @@ def _completed_method(parameter: Parameter, value: Any) -> Values:
 def _can_hold(parameter: Parameter, value: Any) -> bool:
     if parameter.type is None:
         return value in parameter.choices
-    if parameter.is_list:
+    if parameter.is_list and value not in parameter.choices:
         return isinstance(value, list) and all(isinstance(item, int | float | str) for item in value)
     if parameter.type is str or parameter.choices:
         return isinstance(value, int | float | str)

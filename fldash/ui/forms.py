@@ -194,10 +194,15 @@ class Form:
 
     def method(self, base: type[Method], title: str, values: dict[str, Any], path: str, key: str) -> dict[str, Any]:
         """A choice of method, a sentence on it, and all its fields."""
+        chosen = self.choose_kind(base, title, values, path, key)
+        return self.settings_of(chosen, chosen.own_fields(), values, path, key)
+
+    def choose_kind(self, base: type[Method], title: str, values: dict[str, Any], path: str, key: str) -> type[Method]:
+        """A choice among the methods of one kind, and a sentence on it."""
         drafted = {name: method for name, method in base.registered().items() if name == values.get("name")}
         chosen = self.choose(base.nestable() | drafted, title, values, path, key)
         st.caption(literal(chosen.paragraphs()[0]))
-        return self.settings_of(chosen, chosen.own_fields(), values, path, key)
+        return chosen
 
     def entries(
         self,
@@ -268,7 +273,10 @@ class Form:
             typed = st.text_input(title, _as_text(value), **common)
             return typed or (None if parameter.is_optional else "")
         if parameter.is_list or parameter.choices or (kind is int and abs(value or 0) > LARGEST_BROWSER_INTEGER):
-            typed = st.text_input(title, _as_text(value), **common).strip()
+            hint = f"Numbers, or {' or '.join(parameter.choices)}" if parameter.is_list and parameter.choices else None
+            typed = st.text_input(title, _as_text(value), placeholder=hint, **common).strip()
+            if (word := typed.strip('"“”').lower()) in parameter.choices:
+                return word
             if parameter.is_list and typed not in parameter.choices:
                 return [_number(part, kind) for part in typed.replace(",", " ").split()]
             return _number(typed, kind) if typed else parameter.default

@@ -10,22 +10,26 @@ from fldash.attacks import Attack
 from fldash.core import limits
 from fldash.core.access import is_read_only
 from fldash.core.errors import InputError, UnknownName
-from fldash.core.parameters import unused_fields
+from fldash.core.parameters import parameters_of, unused_fields
 from fldash.core.toml_files import read_toml
 from fldash.data import DataSource
 from fldash.defenses import Defense
 from fldash.engine.experiment import Experiment
 from fldash.models import Model
 from fldash.presets import preset_names, preset_values
-from fldash.training import Training
+from fldash.training import Server, Training
+from fldash.training.local import Local
 from fldash.ui import actions, drafts, setup_previews
 from fldash.ui.data import describe_source
-from fldash.ui.draft_values import Values
+from fldash.ui.draft_values import Values, is_default
 from fldash.ui.form_problems import plan_of
 from fldash.ui.forms import Form
 from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
+FINER_POINTS = {"weight_decay", "schedule", "cut", "cut_every", "proximal", "class_weights", "crop", "flip"}
+FINER_POINTS |= {"beta1", "beta2", "eps"}
+"""The settings of local training that most experiments leave alone."""
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
 THREAT_WORDS = {
     "data": "They only change their own samples, and train like everyone else.",
@@ -212,12 +216,28 @@ def _defense_step(form: Form, draft: Values, values: Values) -> None:
 
 def _further_settings(form: Form, draft: Values, values: Values) -> DeltaGenerator:
     """Returns the place for a note on the training."""
-    is_usual = draft["training"]["name"] == Training.default_name and draft["model"]["name"] == Model.default_name
+    usual = {"model": Model.default_name, "training": Training.default_name, "server": Server.default_name}
+    is_usual = all(draft[part]["name"] == name for part, name in usual.items()) and not draft["warm_start"]
     with form.section("Model and training", "training", is_open=not is_usual):
         values["model"] = form.method(Model, "Model", draft["model"], "model", "model")
         note = st.empty()
-        values["training"] = form.method(Training, "Training", draft["training"], "training", "training")
+        values["training"] = _training(form, draft["training"])
+        values |= form.fields(Experiment, ["server"], draft, "", "run")
+        values |= form.fields(Experiment, ["server_lr", "warm_start"], draft, "", "run")
     with form.section("Seed, participation and more", "run"):
         rest = [name for name in Experiment.model_fields if name not in values]
         values |= form.fields(Experiment, rest, draft, "", "run")
     return note
+
+
+def _training(form: Form, drafted: Values) -> Values:
+    scheme = form.choose_kind(Training, "Training", drafted, "training", "training")
+    names = scheme.own_fields()
+    finer = [name for name in names if name in FINER_POINTS] if issubclass(scheme, Local) else []
+    values = form.settings_of(scheme, [name for name in names if name not in finer], drafted, "training", "training")
+    if finer:
+        parameters = parameters_of(scheme)
+        is_changed = any(name in drafted and not is_default(parameters[name], drafted[name]) for name in finer)
+        with form.section("Schedule, FedProx, class weights and more", "finer-training", is_open=is_changed):
+            values |= form.settings_of(scheme, finer, drafted, "training", "training")
+    return values

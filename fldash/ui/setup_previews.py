@@ -97,22 +97,24 @@ def _show_trigger(attack: Backdoor, data: Dataset) -> None:
 
 
 @st.cache_data(max_entries=64, show_spinner=False)
-def _seconds(settings: dict[str, Any], _plan: Plan) -> float:
-    return estimate.run_seconds(_plan)
+def _seconds(settings: dict[str, Any], _plan: Plan) -> tuple[float, float]:
+    """Of the run, and of its warm start."""
+    return estimate.run_seconds(_plan), estimate.warm_start_seconds(_plan)
 
 
 def cost(plan: Plan, controls: bool) -> str:
-    seconds = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
+    seconds, warm_start = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
     runs = 1
     if controls:
         runs += len(control_experiments(plan))
         if not plan.experiment.rule.is_defense:
             runs -= 1  # it is its own undefended control
     batches = math.ceil(runs / pool.capacity())
-    in_all = f", {formatting.duration(seconds * batches)} with its controls" if batches > 1 else ""
+    in_all = f", {formatting.duration(warm_start + seconds * batches)} with its controls" if batches > 1 else ""
     where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
     memory = f"**{plan.memory_bytes / 1e9:.1f} GB** of memory a run"
-    return f"About **{formatting.duration(seconds)}**{in_all}{where}, and {memory}."
+    once = f" Of that, {formatting.duration(warm_start)} is the warm start, trained only once." if warm_start else ""
+    return f"About **{formatting.duration(warm_start + seconds)}**{in_all}{where}, and {memory}.{once}"
 
 
 def why_no_gap(plan: Plan) -> str | None:

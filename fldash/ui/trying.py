@@ -6,11 +6,14 @@ from copy import deepcopy
 from fldash import catalog
 from fldash.attacks import Attack, Disguise, Trigger
 from fldash.attacks.backdoors import Backdoor
+from fldash.core.errors import InputError
 from fldash.core.method import Method
 from fldash.core.parameters import as_table
 from fldash.data import DataSource, Partition
 from fldash.defenses import Defense
 from fldash.defenses.base import Phase
+from fldash.engine.changes import with_changes
+from fldash.engine.experiment import Experiment
 from fldash.presets import preset_names, preset_values
 from fldash.training import Training
 from fldash.ui.draft_values import Values, completed, example, swapped
@@ -19,6 +22,8 @@ from fldash.ui.drafts import Draft
 NAME_PREFIX = "Trying "
 A_TABLE = "breast_cancer"
 ANY_DATA_ATTACK = {"name": "sign_flip", "clients": 4, "scale": 3}
+MAY_GIVE_WAY = {"server": "server", "warm_start": "warm_start", "defense": "defense", "server_lr": "defense"}
+"""Settings that a training scheme may rule out, each with the field at which it then complains."""
 
 
 def with_method(draft: Draft, method: type[Method]) -> Draft:
@@ -51,7 +56,10 @@ def with_method(draft: Draft, method: type[Method]) -> Draft:
             changes = _for_single_steps(changes[part], method, untouched)
     if "name" in untouched or values["name"].startswith(NAME_PREFIX):
         changes["name"] = f"{NAME_PREFIX}{method.title}"
-    return draft._replace(values=completed(values | changes), tried=tuple({*draft.tried, part}))
+    values = values | changes
+    if issubclass(method, Training) and (method.needs or method.has_own_server):
+        values = _making_room(values, method)
+    return draft._replace(values=completed(values), tried=tuple({*draft.tried, part}))
 
 
 def has_sites(draft: Draft) -> bool:
@@ -119,6 +127,18 @@ def _for_data(data: Values, source: type[DataSource], untouched: set[str]) -> Va
     if not source.site_names and data.get("partition", {}).get("name") == "site":
         del data["partition"]
     return {"data": data} | ({"attacks": [ANY_DATA_ATTACK]} if "attacks" in untouched else {})
+
+
+def _making_room(values: Values, method: type[Training]) -> Values:
+    """With what the scheme needs, and with the defaults in the place of what it still rules out."""
+    values = with_changes(values, method.needs)
+    for suspect in MAY_GIVE_WAY:
+        try:
+            Experiment.parse(values)
+        except InputError as error:
+            if any(problem.field == MAY_GIVE_WAY[suspect] for problem in error.problems):
+                del values[suspect]
+    return values
 
 
 def _for_single_steps(training: Values, method: type[Training], untouched: set[str]) -> Values:

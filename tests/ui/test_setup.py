@@ -1,5 +1,6 @@
 import pytest
 
+from fldash import Experiment
 from fldash.core.toml_files import write_toml
 from fldash.ui import drafts, setup
 from fldash.ui.draft_values import completed, example
@@ -106,3 +107,22 @@ def test_gradient_mode_says_why_it_will_show_no_gap():
     assert "without a penalty" in texts(app.info)[0]
     enter(app, "L2 penalty", 0.01)
     assert not app.info
+
+
+def test_the_finer_points_of_training_are_folded_away_and_reach_the_experiment():
+    def section(title):
+        (found,) = [expander for expander in app.expander if expander.label.startswith(title)]
+        return [widget.label for widget in (*found.number_input, *found.selectbox, *found.text_input)]
+
+    attack = {"name": "backdoor", "clients": 2, "seats": 1, "local_epochs": 2}
+    draft = small({"training.class_weights": "balanced"}, warm_start=3, server="fedavgm", attacks=[attack]).to_dict()
+    app = open_page("new", draft)
+    assert Experiment.parse(held(app).values).to_dict() == draft
+    assert {"Server step", "Warm start"} <= set(section("Model and training"))
+    assert {"Class weights", "Weight decay"} <= set(section("Schedule, FedProx"))
+    assert "Batch size" not in section("Schedule, FedProx")
+    assert section("Trigger, schedule")[3:6] == ["Reserved seats", "Their own epochs", "Their own learning rate"]
+    assert any("is the warm start" in line for line in texts(app.markdown))
+    enter(app, "Class weights", "1, 2.5")
+    assert "each of the 10 classes" in texts(app.error)[0]
+    assert held(app).values["training"]["class_weights"] == [1, 2.5]

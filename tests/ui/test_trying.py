@@ -55,6 +55,24 @@ def test_what_was_typed_into_the_form_stays():
     assert (values["name"], values["rounds"], values["defense"]["f"]) == ("Mine", 7, 3)
 
 
+@pytest.mark.parametrize("name", ["katyusha", "sdca", "draco"])
+def test_a_scheme_gets_what_it_needs_and_keeps_what_it_can(name):
+    chosen = {"participation": 0.5, "warm_start": 3, "server": "fedadam", "server_lr": 0.5, "defense": "median"}
+    values = tried(name, start=Draft(completed(example() | chosen | {"data": "digits"})))
+    experiment = preflight(Experiment.parse(values)).experiment
+    assert (experiment.training.name, experiment.data.name) == (name, "digits")
+    assert (experiment.defense.name == "median") == (name == "katyusha")
+    assert (experiment.server.name == "fedadam") == (name == "draco")
+
+
+@pytest.mark.parametrize("kind", ["training", "server", "model"])
+def test_each_way_to_train_alone_can_be_launched(kind):
+    for method in catalog.methods():
+        if method.kind == kind:
+            experiment = preflight(Experiment.parse(with_method(Draft(example()), method).values)).experiment
+            assert getattr(experiment, kind).name == method.name
+
+
 @pytest.mark.parametrize("kind", ["defense", "stage", "attack", "trigger", "disguise", "training", "model", "data"])
 def test_each_method_alone_gives_a_valid_experiment(kind):
     for method in catalog.methods():
