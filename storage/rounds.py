@@ -40,6 +40,12 @@ def metrics(connection: Connection, run_id: int, after: int, up_to: int) -> Colu
     return _columns(connection.execute(query.order_by(rounds.c.round)))
 
 
+def series(connection: Connection, run_id: int, names: Sequence[str], up_to: int) -> Columns:
+    """A few columns of `metrics`, without the cost of decoding the evidence."""
+    query = select(*rounds.c["round", *names]).where(rounds.c.run_id == run_id, rounds.c.round <= up_to)
+    return _columns(connection.execute(query.order_by(rounds.c.round)))
+
+
 def latest(connection: Connection, run_id: int) -> dict[str, Any] | None:
     query = select(rounds).where(rounds.c.run_id == run_id).order_by(rounds.c.round.desc()).limit(1)
     row = connection.execute(query).mappings().first()

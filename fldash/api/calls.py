@@ -34,8 +34,10 @@ def run(experiment: Source, controls: bool = False, *, progress: bool = True) ->
     """Run an experiment and store it, unless an equal run is stored. Returns a row for each recorded round.
 
     `experiment` is an `Experiment`, a dict, a file's path or a preset's name. With `controls` it is also run undefended
-    and attack-free, which gives it a judgment. The frame's `attrs` hold `id`, `status`, `final`, `judgment` and the
-    ids of its `controls`. Raises `RuntimeError` if a run fails, or is stopped from elsewhere.
+    and attack-free, which gives it a judgment. The frame's `attrs` hold `id`, `status`, `final`, `judgment`, each
+    targeted attack's `success`, and the ids of its `controls`.
+
+    Raises `RuntimeError` if a run fails, or is stopped from elsewhere.
     """
     options = read_options(controls=controls, progress=progress)
     experiment = read_experiment(experiment)
@@ -56,7 +58,8 @@ def run(experiment: Source, controls: bool = False, *, progress: bool = True) ->
             raise RuntimeError(f"Run {needed.id} {cause}")
     for notice in [*ended.notices, *([f"Run {ended.id} diverged: {ended.error}"] if ended.error else [])]:
         _warn(notice)
-    return _with_attrs(StoredRun(store, ended).metrics, run_summary.summary(ended, compared), controls=ended.controls)
+    summary = run_summary.summary(store, ended, compared)
+    return _with_attrs(StoredRun(store, ended).metrics, summary, controls=ended.controls)
 
 
 def run_sweep(

@@ -78,7 +78,9 @@ def in_role_color(name: str, role: str) -> str:
 
 
 def series_style(index: int) -> dict[str, Any]:
-    return {"color": SERIES[index % len(SERIES)], "dash": DASHES[index % len(DASHES)]}
+    """A color that comes again has another dash."""
+    lap, place = divmod(index, len(SERIES))
+    return {"color": SERIES[place], "dash": DASHES[(place + lap) % len(DASHES)]}
 
 
 def tint(color: str, opacity: float) -> str:

@@ -31,7 +31,7 @@ def runs(as_json: AsJson = False) -> None:
     warn(store.damaged())
     if as_json:
         by_id = {run.id: run for run in stored}
-        print_json([summary(run, controls_among(run, by_id)) for run in stored])
+        print_json([summary(store, run, controls_among(run, by_id)) for run in stored])
     elif not stored:
         out.print("No runs yet. Try: fldash run --preset backdoor_flame")
     else:
@@ -82,7 +82,7 @@ def delete(run_id: RunId, as_json: AsJson = False, of_sweep: OfSweep = False) ->
 def _delete_run(store: RunStore, run_id: int, as_json: bool) -> None:
     try:
         run = store.get(run_id)
-        described = summary(run, store.controls(run))
+        described = summary(store, run, store.controls(run))
     except DamagedRow:
         run, described = None, {"id": run_id}
     deletion = store.delete(run_id)

@@ -14,6 +14,7 @@ from fldash.core import formatting
 from fldash.reports.run_summary import summary
 from fldash.results import stored_attacks, vocabulary
 from fldash.results.judgment import judge
+from fldash.results.lifespan import read_courses
 from fldash.runs import Run, open_store
 
 out = Console(markup=False, highlight=False, emoji=False)
@@ -48,14 +49,16 @@ def progress_bar(amount: ProgressColumn) -> Iterator[Callable[[str, int, int], N
 
 
 def print_run(run: Run, as_json: bool) -> None:
-    controls = open_store().controls(run)
+    store = open_store()
+    controls = store.controls(run)
     if run.error:
         errors.print(f"Run {run.id} {run.status}: {run.error}")
     if as_json:
-        print_json(summary(run, controls))
+        print_json(summary(store, run, controls))
         return
     out.print(f"Run {run.id}: {printable(run.name)}", style="bold", soft_wrap=True)
-    out.print(f"{run.status.capitalize()}, {run.rounds_done:,} of {formatting.plural(run.rounds_total, 'round')}")
+    status = "In its warm start" if stored_attacks.is_warming_up(run) else run.status.capitalize()
+    out.print(f"{status}, {run.rounds_done:,} of {formatting.plural(run.rounds_total, 'round')}")
     out.print(stored_attacks.describe(run))
     compared = {"This run": run} | {vocabulary.CONTROLS[kind]: control for kind, control in controls.items()}
     table = Table("", *compared, box=None, pad_edge=False)
@@ -71,6 +74,9 @@ def print_run(run: Run, as_json: bool) -> None:
         out.print(table)
         if "evaluated_by" in run.about:
             out.print(f"{vocabulary.EVALUATORS[run.about['evaluated_by']]}.")
+    for name, shown in compared.items():
+        for course in read_courses(store, shown):
+            out.print(printable(f"{name}, {course.label}: {course}"), soft_wrap=True)
     if judgment := judge(run, controls):
         from fldash.results.outcome import sentence  # imports pandas
 

@@ -25,6 +25,7 @@ from fldash.studies import foreground, steward
 if TYPE_CHECKING:
     import pandas as pd
 
+PRINTED_TABLES = ("ranking", "optimality_gap", "honest_left_out", "settings", "problems")
 Workers = Annotated[int | None, typer.Option(min=1, max=limits.THREADS, help="By default one for each core.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")]
 
@@ -126,7 +127,7 @@ def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, 
         console.print(
             "Sweep {id}: {computed} computed, {reused} reused, {failed} failed".format(**stored.counts), style="bold"
         )
-        for name in [name for name in ("ranking", "honest_left_out", "settings", "problems") if name in tables]:
+        for name in [name for name in PRINTED_TABLES if name in tables]:
             print_table(tables[name], name.replace("_", " ").capitalize())
         console.print(*map(printable, standings.conclusion()), sep="\n")
         console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")

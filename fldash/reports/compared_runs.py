@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fldash.charts.comparison import METRICS, curve
+from fldash.charts.convergence import gap_by_gradients
 from fldash.reports.exports import csv_bytes
-from fldash.results import best_group, comparison, comparison_table
+from fldash.results import best_group, comparison, comparison_table, convergence, lifespan
 from fldash.results.comparison_notices import notices
 from fldash.results.stored_run import StoredRun
 from fldash.runs import RunStore
@@ -19,6 +20,9 @@ def section(runs: Sequence[StoredRun], baseline: Sequence[int]) -> dict[str, Any
         "note": comparison_table.NOTE,
         "notices": notices(groups),
         "curves": [curve(groups, metric) for metric in METRICS],
+        "gap_by_gradients": gap_by_gradients(convergence.of_groups(groups)),
+        "courses": comparison_table.courses(groups),
+        "courses_note": lifespan.DEFINITIONS,
         "differences": comparison.differences(groups),
     }
 

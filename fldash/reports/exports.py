@@ -33,7 +33,8 @@ def files(run: StoredRun) -> dict[str, Callable[[], bytes]]:
             f"{table}.parquet": lambda: getattr(run, table).to_parquet(index=False),
         }
 
-    found = {name: make for table in TABLES for name, make in table_files(table).items()}
+    tables = [*TABLES, "success"] if run.courses else TABLES
+    found = {name: make for table in tables for name, make in table_files(table).items()}
     # A real federation's settings are no experiment that `fldash run` could repeat.
     found["experiment.toml" if run.run.has_experiment else "settings.toml"] = lambda: write_toml(
         run.experiment

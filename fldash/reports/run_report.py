@@ -72,6 +72,8 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     section = {
         "run": run,
         "summary": stored_attacks.describe(run),
+        "server_step": stored_attacks.server_step(run),
+        "warm_start": stored_attacks.warm_start(run),
         "headline": headline_html(headline(stored, controls)),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
         "attacks": stored_attacks.attacks_of(run),

@@ -3,15 +3,17 @@
 from typing import Any
 
 from fldash.results.judgment import judge
-from fldash.runs import Run
+from fldash.results.lifespan import read_courses
+from fldash.runs import Run, RunStore
 
 FINAL_KEYS = ("accuracy", "loss", "attack_success", "optimality_gap", "tpr", "fpr")
 
 
-def summary(run: Run, controls: dict[str, Run]) -> dict[str, Any]:
+def summary(store: RunStore, run: Run, controls: dict[str, Run]) -> dict[str, Any]:
     head = {key: getattr(run, key) for key in ("id", "name", "status", "rounds_done", "model_sha256")}
     judgment = judge(run, controls)
     return head | {
         "final": {key: run.final.get(key) for key in FINAL_KEYS},
         "judgment": judgment and judgment.to_dict(),
+        "success": [course.to_dict() for course in read_courses(store, run)],
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fldash.core import plugins
 from fldash.defenses import Defense
 from fldash.defenses.requirements import requirements
+from fldash.results import stored_attacks
 from fldash.runs import Run
 from fldash.training import Training
 
@@ -34,11 +35,23 @@ def flower_snippet(run: Run) -> Snippet:
             "This run's clients sent gradients. Flower's nodes send trained models, so check any setting that depends "
             "on the size of an update."
         )
+    if training.has_own_server or type(training).serve is not Training.serve:
+        remarks.append(
+            f"This run trained by {training.title}, in which the server has a part. The strategy runs only the "
+            "defense, and not that scheme."
+        )
+    if server_step := stored_attacks.server_step(run):
+        remarks.append(
+            f"This run's server step was {server_step}. The strategy does not run that: it adds what the defense lets "
+            "through to the model as it is, so training will go otherwise."
+        )
+    if stored_attacks.warm_start(run):
+        remarks.append("This run began after a warm start. The strategy begins from the model that you give it.")
     if run.about["plugins"]:
         remarks.append("This run used plug-ins. If its defense is one, list its file in FLDASH_PLUGINS on the server.")
 
     arguments = [pformat(experiment["defense"], width=100, sort_dicts=False) + ","]
-    if experiment["server_lr"] != 1:
+    if experiment["server_lr"] != 1 and not server_step:  # an optimizer's rate does not suit a plain step
         arguments.append(f"server_lr={experiment['server_lr']!r},")
     if required.needs_context:
         if samples := required.validation_samples:

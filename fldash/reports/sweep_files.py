@@ -9,11 +9,15 @@ from typing import Any
 import pandas as pd
 
 from fldash.charts import arena
+from fldash.charts.convergence import for_settings
 from fldash.charts.style import SERIES
 from fldash.core.toml_files import write_toml
 from fldash.reports.exports import csv_bytes
+from fldash.results import convergence, lifespan
 from fldash.results.standings import MEASURES, SweepResults
+from fldash.results.stored_sweep import StoredSweep
 
+FURTHER_FIGURES = lifespan.FIGURES | dict.fromkeys(convergence.COLUMNS, "float")
 LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -51,6 +55,7 @@ def latex(table: pd.DataFrame) -> str:
 
 def tables(standings: SweepResults) -> dict[str, pd.DataFrame]:
     found = {"ranking": standings.ranking()} | {measure: standings.table(measure) for measure in MEASURES}
+    found |= {"optimality_gap": convergence.table(standings.gap_curves)}
     found |= {"honest_left_out": standings.honest_left_out(), "problems": standings.problems()}
     found |= {"settings": standings.settings(), "conclusion": pd.DataFrame({"Conclusion": standings.conclusion()})}
     return {name: table for name, table in found.items() if not table.empty}
@@ -65,7 +70,17 @@ def runs_table(standings: SweepResults) -> pd.DataFrame:
 
         axes |= axes_by_cell(sweep.definition)
     columns = pd.DataFrame([axes[cell] or {} for cell in zip(runs["defense"], runs["scenario"], strict=True)])
+    figures = pd.DataFrame([_further_figures(sweep, run_id) for run_id in runs["run_id"].fillna(0)])
+    runs = runs.join(figures.reindex(columns=list(FURTHER_FIGURES)).astype(FURTHER_FIGURES))
     return runs.join(columns.drop(columns=runs.columns, errors="ignore"))
+
+
+def _further_figures(sweep: StoredSweep, run_id: int) -> dict[str, Any]:
+    """These take a reading of its rounds, which the Arena's live table does without."""
+    run = sweep.runs.get(run_id)
+    if not (run and run.has_ended):
+        return {}
+    return lifespan.figures(run, lifespan.read_courses(sweep.store, run)) | convergence.last_point(sweep.store, run)
 
 
 def report(standings: SweepResults) -> bytes:
@@ -80,6 +95,7 @@ def report(standings: SweepResults) -> bytes:
         notes=definition.get("notes", ""),
         tables=tables(standings),
         arena=arena,
+        gap_charts=for_settings(standings.gap_curves),
         toml=write_toml(definition),
     ).encode()
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results import best_group, vocabulary
+from fldash.results import best_group, lifespan, vocabulary
 from fldash.results.comparison import Group
 from fldash.results.comparison_notices import notices
 from fldash.results.outcome import badge
@@ -34,6 +34,40 @@ def outcomes(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
         rows.append(row | {TITLES[metric]: _figure(group, baseline, metric) for metric in FIGURES})
     table = pd.DataFrame(rows)
     return table.loc[:, (table != formatting.MISSING).any()]
+
+
+def courses(groups: Sequence[Group]) -> pd.DataFrame:
+    """Peak and final success and lifespan, for each group and targeted attack."""
+    rows = []
+    for group in groups:
+        by_attack: dict[str, list[lifespan.Course]] = {}
+        for course in (course for stored in group.finished for course in stored.courses):
+            by_attack.setdefault(course.label, []).append(course)
+        for label, seeds in by_attack.items():
+            peak = formatting.spread([course.peak for course in seeds])
+            final = formatting.spread([course.final for course in seeds if course.final is not None])
+            lived = _lifespan([course.lifespan for course in seeds if course.lifespan])
+            rows.append([group.name, label, peak, final, lived])
+    table = pd.DataFrame(rows, columns=["Runs", "Attack", "Peak success", "Final success", "Lifespan"])
+    return table.loc[:, (table != formatting.MISSING).any()]
+
+
+def _lifespan(seeds: Sequence[lifespan.Lifespan]) -> str:
+    if len(seeds) < 2:
+        return str(seeds[0]) if seeds else formatting.MISSING
+    bound = "at least " if any(seed.is_lower_bound for seed in seeds) else ""
+    return f"{bound}{formatting.spread([seed.rounds for seed in seeds], is_rate=False)} rounds"
+
+
+def _course_numbers(group: Group) -> dict[str, Any]:
+    seeds = [lifespan.figures(stored.run, stored.courses) for stored in group.finished]
+    known = {name: [seed[name] for seed in seeds if seed[name] is not None] for name in lifespan.FIGURES}
+    bounds = known.pop("lifespan_is_lower_bound")
+    row: dict[str, Any] = {}
+    for name, values in known.items():
+        row[name] = mean(values) if values else None
+        row[f"{name}_std"] = stdev(values) if len(values) > 1 else None
+    return row | {"lifespan_is_lower_bound": any(bounds) if bounds else None}
 
 
 def _why_not_judged(group: Group) -> str:
@@ -102,5 +136,5 @@ def numbers(groups: Sequence[Group], baseline: Group) -> pd.DataFrame:
             row[name] = mean(values) if values else None
             row[f"{name}_std"] = stdev(values) if len(values) > 1 else None
             row[f"{name}_vs_baseline"] = mean(values) - mean(baseline_values) if values and baseline_values else None
-        rows.append(row | {"remarks": remarks})
+        rows.append(row | _course_numbers(group) | {"remarks": remarks})
     return pd.DataFrame(rows)

@@ -28,6 +28,8 @@ class Findings:
     """Each defense's worst scenario, the best defense first."""
     open_rivals: list[str]
     tied_rivals: list[str]
+    unranked: list[str]
+    """The scenarios that no defense could enter."""
 
 
 def obstacle(sweep: StoredSweep, runs: pd.DataFrame) -> str | None:
@@ -78,6 +80,8 @@ def sentences(findings: Findings) -> list[str]:
         found.append("That harm is serious: none of these defenses stops every attack here.")
     elif _run_of(sweep, own).about["is_defended"]:
         found.append("A fixed list of attacks flatters a defense, so audit it before you rely on it.")
+    if findings.unranked:
+        found.append(f"Not ranked, as no defense can be added there: {_some(findings.unranked)}.")
     return [*found, *_gaps(own), *_warnings(runs, first), *_tuning_hint(sweep), *problem]
 
 

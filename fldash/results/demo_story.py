@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fldash.core.formatting import capital, listed, plural
 from fldash.results import left_out
-from fldash.results.judgment import Goal, Judgment, judge, references
+from fldash.results.judgment import ONCE_OVER, Goal, Judgment, judge, references
 from fldash.results.judgment import Outcome as JudgedOutcome
 from fldash.results.outcome import REASONS, TONES, Outcome
 from fldash.results.stored_attacks import StoredAttack, attacks_of, backdoors_of
@@ -220,6 +220,9 @@ class Story:
             return f"The success of {attacks} is not measured."
         if reason == "failed_undefended":
             return f"{capital(attacks)} failed even with no defense."
+        if reason in ONCE_OVER.values():
+            even = ", even with no defense" if reason == "nothing_left_undefended" else ""
+            return f"The cheating ended early, and in the end nothing is left of {attacks}{even}."
         if not self.is_defended:
             return f"{capital(attacks)} {'worked' if reason == 'serious_harm' else 'did some harm'}."
         did = {"stopped": "stopped", "some_harm": "did not fully stop", "serious_harm": "did not stop"}[reason]
@@ -228,6 +231,6 @@ class Story:
     def _accuracy_finding(self, goal: Goal) -> str:
         if goal.reason == "failed_undefended":
             return "The attack on ordinary pictures failed even with no defense."
-        if goal.reason == "stopped":
+        if goal.reason in ("stopped", *ONCE_OVER.values()):
             return "On ordinary pictures, the AI does about as well as when nobody cheats."
         return f"Of 100 ordinary pictures, {of_100(goal.harm)} fewer are named right than when nobody cheats."

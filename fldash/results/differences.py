@@ -11,8 +11,15 @@ from fldash.runs import Run
 
 Settings = Mapping[str, str]
 """Each setting's value in words, under its title."""
+METHOD_TITLES = ("Defense", "Data", "Model", "Training", "Server step", "Data: Split", "Source")
 ALWAYS_NAMED = 3
 """Further differences are named only if the runs could not be told apart without them."""
+BEFORE_THEY_EXISTED = {"Warm start": "0", "Server step": "Plain step"}
+"""What the runs of format 1 had in the place of these settings."""
+
+
+def _as_stored(run: Run) -> dict[str, str]:
+    return (BEFORE_THEY_EXISTED if run.has_experiment else {}) | run.about["settings"]
 
 
 def settings_of(run: Run) -> dict[str, str]:
@@ -22,10 +29,10 @@ def settings_of(run: Run) -> dict[str, str]:
 
     if not run.has_experiment:
         return run.about["settings"] | {"Source": f"{run.about['recorded_from']} federation (run {run.id})"}
-    settings = run.about["settings"]
+    settings = _as_stored(run)
     with suppress(InputError):  # its plug-in or its imported data may be gone
         settings = settings_in_words(Experiment.parse(run.experiment))
-    return settings | {"Source": "Simulation"}
+    return {title: value or "none" for title, value in settings.items()} | {"Source": "Simulation"}
 
 
 def _origin(run: Run) -> dict[str, str]:
@@ -68,7 +75,7 @@ def table(columns: Mapping[str, Settings]) -> pd.DataFrame:
 
 
 def _names_a_method(title: str) -> bool:
-    return title in ("Defense", "Data", "Model", "Training", "Data: Split", "Source") or _is_attack(title)
+    return title in METHOD_TITLES or _is_attack(title)
 
 
 def _phrase(title: str, settings: Settings) -> str:
@@ -112,7 +119,7 @@ def picker_labels(runs: Sequence[Run]) -> dict[int, str]:
     settings = []
     for run in runs:
         seed = {"Seed": str(run.experiment["seed"])} if run.has_experiment else {}
-        settings.append(run.about["settings"] | seed)
+        settings.append(_as_stored(run) | seed)
     labels = {}
     for run, name in zip(runs, among_namesakes([run.name for run in runs], settings), strict=True):
         status = "" if run.status == "finished" or run.is_active else f" ({run.status})"

@@ -23,6 +23,7 @@ LEARNED_SHARE = 0.1
 Outcome = Literal["held", "limited", "inconclusive", "broken"]
 Reason = Literal[
     "stopped",
+    "nothing_left",
     "some_harm",
     "serious_harm",
     "diverged",
@@ -30,9 +31,12 @@ Reason = Literal[
     "nobody_attacked",
     "not_measured",
     "failed_undefended",
+    "nothing_left_undefended",
     "other_data",
 ]
 FROM_BEST_TO_WORST: tuple[Outcome, ...] = ("held", "limited", "inconclusive", "broken")
+ONCE_OVER: dict[Reason, Reason] = {"stopped": "nothing_left", "failed_undefended": "nothing_left_undefended"}
+"""The last round cannot tell whether an attack that ended before it had failed, or had worked and faded."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,9 @@ def _judge_attacked(run: Run, clean: Run, undefended: Run) -> Judgment:
     ]
     is_aimed_at = len(goals) < len(hostile)
     if is_aimed_at or _above(threat, SLIGHT_HARM) or _above(lost, SERIOUS_HARM):
-        goals.append(Goal(None, lost, threat, *_grade(lost, threat)))
+        aimed = [attack for number, attack in hostile.items() if all(goal.attack != number for goal in goals)]
+        is_over = all(attack.ends_early for attack in aimed or hostile.values())
+        goals.append(Goal(None, lost, threat, *_grade_at_end(lost, threat, is_over)))
     elif _above(lost, SLIGHT_HARM):
         goals.append(Goal(None, lost, threat, "limited", "some_harm"))  # the defense's own cost
     harm = harm_against(run, clean)
@@ -170,7 +176,12 @@ def _targeted_goal(number: int, attack: StoredAttack, run: Run, clean: Run, unde
         return Goal(number, None, None, "inconclusive", "not_measured")
     harm = achieved - by_error
     threat = None if unopposed is None else unopposed - by_error
-    return Goal(number, harm, threat, *_grade(harm, threat or 0))
+    return Goal(number, harm, threat, *_grade_at_end(harm, threat or 0, attack.ends_early))
+
+
+def _grade_at_end(harm: float, threat: float, is_over: bool) -> tuple[Outcome, Reason]:
+    outcome, reason = _grade(harm, threat)
+    return outcome, ONCE_OVER.get(reason, reason) if is_over else reason
 
 
 def _grade(harm: float, threat: float) -> tuple[Outcome, Reason]:

@@ -1,42 +1,128 @@
-"""How a targeted attack's success rose and fell. The final figure alone hides a backdoor that worked for a while."""
+"""How a targeted attack's success rose and fell: its peak, its final success and its lifespan.
 
-from typing import NamedTuple
+The last round alone hides a backdoor that worked for a while. This imports neither torch nor pandas.
+"""
 
-from fldash.results.judgment import SERIOUS_HARM
-from fldash.results.stored_run import StoredRun
+import math
+from collections.abc import Mapping
+from statistics import mean
+from typing import Any, NamedTuple
+
+from fldash.core.formatting import percent, plural
+from fldash.results.stored_attacks import attacks_of
+from fldash.runs import Run, RunStore
+from storage import rounds
+
+ALIVE_ABOVE = 0.5
+FINAL_SHARE = 0.1
+"""Final success is the mean over this last part of the attack."""
+FIGURES = {"peak_success": "float", "final_success": "float", "lifespan": "Int64", "lifespan_is_lower_bound": "boolean"}
+"""Their columns in a table, with the types."""
+COLUMN_TYPES = {"attack": "int", "label": "str", "peak_round": "int"} | FIGURES
+DEFINITIONS = (
+    "Peak is the highest success since the attack began. Final is the mean over the last tenth of the attack. Lifespan "
+    "is for how many rounds after the attack its success stayed above 50%."
+)
+Successes = Mapping[int, Mapping[str, float | None]]
+"""By recorded round, then by the attack's place in the list."""
+
+
+class Lifespan(NamedTuple):
+    rounds: int
+    """From the attack's last round to the last recorded one before success first fell to the threshold."""
+    at_most: int | None
+    """More than `rounds` if it may have fallen between two recorded rounds. None if it has not been seen to fall."""
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return self.at_most != self.rounds
+
+    def __str__(self) -> str:
+        if self.at_most is None:
+            return f"at least {plural(self.rounds, 'round')}"
+        return f"{self.rounds:,} to {self.at_most:,} rounds" if self.is_lower_bound else plural(self.rounds, "round")
 
 
 class Course(NamedTuple):
+    attack: int
+    """Its place in the list."""
+    label: str
     peak: float
     peak_round: int
-    final: float
-    rounds_to_fade: int | None
-    """From the peak until it stays under half of that. None if it has not faded."""
+    final: float | None
+    """None until the attack is over, or if none of its last rounds was recorded."""
+    lifespan: Lifespan | None
+    """None if no round after the attack was recorded."""
 
-    @property
-    def has_fallen(self) -> bool:
-        """By enough that the final figure does not tell the story."""
-        return self.peak - self.final > SERIOUS_HARM
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "attack": self.attack,
+            "label": self.label,
+            "peak_success": self.peak,
+            "peak_round": self.peak_round,
+            "final_success": self.final,
+            "lifespan": self.lifespan and self.lifespan.rounds,
+            "lifespan_is_lower_bound": self.lifespan and self.lifespan.is_lower_bound,
+        }
+
+    def __str__(self) -> str:
+        parts = [f"peak {percent(self.peak)} in round {self.peak_round:,}"]
+        if self.final is not None:
+            parts.append(f"final {percent(self.final)}")
+        if self.lifespan:
+            parts.append(f"lifespan {self.lifespan}")
+        return ", ".join(parts)
 
 
-def course(stored: StoredRun, attack: int, clean: StoredRun | None = None) -> Course | None:
-    """Of the attack at this place in the list, if it has a success rate.
+def success_of(successes: Successes, attack: int, since: int = 1) -> dict[int, float]:
+    rates = {round: by_attack.get(str(attack)) for round, by_attack in successes.items() if round >= since}
+    return {round: rate for round, rate in rates.items() if rate is not None}
 
-    A young model gives any answer by error. So with `clean`, the peak is where the run is furthest above that control.
-    """
-    success = _success(stored, attack)
-    if not success:
+
+def final_success(success: Mapping[int, float], active: range) -> float | None:
+    last = active[-1]
+    if max(success) < last:
         return None
-    by_error = _success(clean, attack) if clean else {}
-    peak_round = max(success, key=lambda round: success[round] - by_error.get(round, 0))
-    peak, last_round = success[peak_round], max(success)
-    if peak - by_error.get(peak_round, 0) <= SERIOUS_HARM and by_error:
-        return Course(success[last_round], last_round, success[last_round], None)
-    last_high = max(round for round, value in success.items() if value >= peak / 2)
-    faded = min((round for round in success if round > last_high), default=None)
-    return Course(peak, peak_round, success[last_round], faded and faded - peak_round)
+    length = math.ceil(round(FINAL_SHARE * (last - active[0] + 1), 9))
+    rates = [rate for at, rate in success.items() if last - length < at <= last]
+    return mean(rates) if rates else None
 
 
-def _success(stored: StoredRun, attack: int) -> dict[int, float]:
-    by_round = stored.rounds["success_by_attack"].to_dict()
-    return {round: rate for round, rates in by_round.items() if (rate := rates.get(str(attack))) is not None}
+def lifespan(success: Mapping[int, float], last_attacked: int) -> Lifespan | None:
+    alive = 0
+    for round, rate in success.items():
+        if round <= last_attacked:
+            continue
+        if rate <= ALIVE_ABOVE:
+            return Lifespan(alive, round - last_attacked - 1)
+        alive = round - last_attacked
+    return Lifespan(alive, None) if alive else None
+
+
+def courses(run: Run, successes: Successes) -> list[Course]:
+    """One for each targeted attack that has begun."""
+    found = []
+    for number, attack in enumerate(attacks_of(run)):
+        active = attack.active_rounds
+        if attack.is_hostile and (success := success_of(successes, number, since=active[0])):
+            peak_round = max(success, key=success.__getitem__)
+            afterward = final_success(success, active), lifespan(success, active[-1])
+            found.append(Course(number, attack.label, success[peak_round], peak_round, *afterward))
+    return found
+
+
+def read_courses(store: RunStore, run: Run) -> list[Course]:
+    if not any(attack.is_targeted and attack.is_hostile for attack in attacks_of(run)):
+        return []
+    with store.database.read() as connection:
+        columns = rounds.series(connection, run.id, ["success_by_attack"], up_to=run.rounds_done)
+    return courses(run, dict(zip(columns["round"], columns["success_by_attack"], strict=True)))
+
+
+def figures(run: Run, found: list[Course]) -> dict[str, Any]:
+    """For a table with a row for each run. As for `attack_success`, triggers come first, and of those the highest."""
+    if not found:
+        return dict.fromkeys(FIGURES)
+    attacks = attacks_of(run)
+    leading = max(found, key=lambda course: (attacks[course.attack].is_trigger, course.peak)).to_dict()
+    return {name: leading[name] for name in FIGURES}

@@ -8,6 +8,7 @@ from fldash.runs import Run
 
 Cause = Literal["no_penalty", "not_convex", "not_found"]
 SUGGESTED_L2 = 0.01
+VARIANCE_REDUCED = ("saga", "sag", "svrg", "sarah", "katyusha")
 WHY_MISSING: dict[Cause, str] = {
     "no_penalty": "There is no optimality gap, because the model has no L2 penalty. Without one the loss may have no "
     f"lowest point to measure from. Give it a penalty, such as {SUGGESTED_L2}.",
@@ -35,10 +36,11 @@ def with_penalty(run: Run) -> dict[str, Any]:
 
 
 def with_plain_sgd(run: Run) -> dict[str, Any] | None:
-    """For a run with SAGA: the same experiment without the variance reduction."""
-    if not run.has_experiment or run.experiment["training"]["name"] != "saga":
+    """For a run with SAGA or a relative: the same experiment without the variance reduction."""
+    if not run.has_experiment or run.experiment["training"]["name"] not in VARIANCE_REDUCED:
         return None
-    training = run.experiment["training"] | {"name": "sgd"}
+    shared = {key: value for key, value in run.experiment["training"].items() if key in ("lr", "momentum")}
+    training = {"name": "sgd"} | shared
     return run.experiment | {"name": _renamed(run, "with SGD"), "notes": "", "training": training}
 
 

@@ -8,7 +8,7 @@ from fldash.core.formatting import percent
 from fldash.results import judgment as judging
 from fldash.results import vocabulary
 from fldash.results.judgment import Goal, Judgment, judge
-from fldash.results.lifespan import course
+from fldash.results.lifespan import Course, success_of
 from fldash.results.stored_attacks import attacks_of, has_attackers
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
@@ -17,6 +17,7 @@ Tone = Literal["good", "bad", "neutral"]
 TONES: dict[judging.Outcome, Tone] = {"held": "good", "limited": "neutral", "inconclusive": "neutral", "broken": "bad"}
 REASONS: dict[judging.Reason, str] = {
     "stopped": "the attack was stopped",
+    "nothing_left": "the attack ended early and left no harm",
     "some_harm": "some harm was left",
     "serious_harm": "the harm is above 10 points",
     "diverged": "training diverged",
@@ -24,6 +25,7 @@ REASONS: dict[judging.Reason, str] = {
     "nobody_attacked": "nobody attacked",
     "not_measured": "the attack's success is not measured",
     "failed_undefended": "the attack failed even undefended",
+    "nothing_left_undefended": "the attack ended early and left no harm even undefended",
     "other_data": "its controls were trained on other data",
 }
 
@@ -111,6 +113,10 @@ def _goal_clause(run: Run, goal: Goal, judgment: Judgment) -> str:
         return f"the success of {name} is not measured"
     if goal.reason == "failed_undefended":
         return f"{name} failed even undefended"
+    if goal.reason == "nothing_left_undefended":
+        return f"{name} is over, and has left no harm even undefended"
+    if goal.reason == "nothing_left":
+        return f"{name} is over, and has left no harm under {defense}"
     if not run.about["is_defended"]:
         return f"with no defense, {name} {'worked' if goal.outcome == 'broken' else 'did some harm'}"
     if goal.reason == "stopped":
@@ -145,19 +151,35 @@ def sentence(run: Run, controls: Mapping[str, Run], judgment: Judgment) -> str:
     advice = " Give the attack a `probe`, or set `only_lowers_accuracy`." if judgment.reason == "not_measured" else ""
     if opening or not run.about["is_defended"] or not found.startswith(run.about["defense"]):
         found = formatting.capital(opening + found)
-    return f"{found}: {figures}.{advice}"
+    when = "in the last round, " if any(attack.ends_early for attack in attacks_of(run) if attack.is_hostile) else ""
+    return f"{found}: {when}{figures}.{advice}"
+
+
+def _high_point(course: Course, stored: StoredRun, clean: StoredRun | None) -> str | None:
+    """Its success on the way, if that tells another story than the last round."""
+    began = attacks_of(stored.run)[course.attack].active_rounds[0]
+    success = success_of(stored.successes, course.attack, since=began)
+    # A young model gives any answer by error, so only rounds that are well above the control count.
+    by_error = success_of(clean.successes, course.attack) if clean else {}
+    last = success[max(success)]
+    high = [round for round, rate in success.items() if rate - max(by_error.get(round, 0), last) > judging.SERIOUS_HARM]
+    if not high:
+        return None
+    round = max(high, key=success.__getitem__)
+    reached = f"{course.label} reached {percent(success[round])} in round {round:,}"
+    has_lived = course.lifespan and course.lifespan.rounds
+    return f"{reached}, and its lifespan was {course.lifespan}" if has_lived else reached
 
 
 def _fading(stored: StoredRun, controls: Mapping[str, StoredRun]) -> list[str]:
-    found = []
-    for number, attack in enumerate(attacks_of(stored.run)):
-        success = course(stored, number, controls.get("attack_free")) if attack.is_hostile else None
-        if success and success.has_fallen:
-            peak = f"On the way, {attack.label} peaked at {percent(success.peak)} in round {success.peak_round:,}"
-            rounds = success.rounds_to_fade
-            fade = f", and faded to under half of that in {formatting.plural(rounds, 'round')}" if rounds else ""
-            found.append(f"{peak}{fade}.")
-    return found
+    """What the last round hides, of the run or else of its undefended control."""
+    for opening, shown in [("On the way", stored), ("With no defense", controls.get("undefended"))]:
+        if shown is None or (shown is not stored and not any(attack.ends_early for attack in attacks_of(shown.run))):
+            continue
+        points = (_high_point(course, shown, controls.get("attack_free")) for course in shown.courses)
+        if found := [f"{opening}, {point}." for point in points if point]:
+            return found
+    return []
 
 
 def _figures_so_far(stored: StoredRun, controls: Mapping[str, StoredRun]) -> str:

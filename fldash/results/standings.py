@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results import conclusion
+from fldash.results import conclusion, convergence
 from fldash.results.judgment import FROM_BEST_TO_WORST, effective_test_rows
 from fldash.results.separation import Separation, separation
 from fldash.results.sites import MOST_SITES
@@ -33,6 +33,7 @@ MARKS = {
     "did_not_learn": "did not learn",
     "not_measured": "not measured",
     "failed_undefended": "failed undefended",
+    "nothing_left_undefended": "nothing left undefended",
     "nobody_attacked": "nobody attacked",
     "other_data": "other data",
 }
@@ -81,9 +82,27 @@ class SweepResults:
         return self.texts(measure).rename_axis("Scenario").reset_index()
 
     @cached_property
+    def gap_curves(self) -> dict[str, convergence.Curves]:
+        return convergence.of_sweep(self.sweep)
+
+    @cached_property
+    def _unranked(self) -> list[str]:
+        """The scenarios whose training scheme takes no defense. That is no failing of any defense."""
+        if len(self.defenses) < 2 or not convergence.sweeps_training(self.sweep):
+            return []
+        sweep = self.sweep
+        plain = {run.id for run in sweep.runs.values() if run.experiment["defense"]["name"] == "fedavg"}
+        defended = {cell["scenario"] for cell in sweep.cells if cell["run_id"] and cell["run_id"] not in plain}
+        return [scenario for scenario in self.scenarios if scenario not in defended] if defended else []
+
+    @cached_property
+    def _ranked(self) -> pd.DataFrame:
+        return self.runs[~self.runs["scenario"].isin(self._unranked)]
+
+    @cached_property
     def worst(self) -> pd.DataFrame:
         """Each defense's worst scenario. Those with no result for some scenario come last: theirs may be worse."""
-        harm = self.means("harm").dropna(how="all").dropna(axis=1, how="all")
+        harm = self.means("harm").drop(self._unranked).dropna(how="all").dropna(axis=1, how="all")
         if harm.empty:
             return pd.DataFrame(columns=["scenario", "harm", "missing"])
         worst = pd.DataFrame({"scenario": harm.idxmax(), "harm": harm.max(), "missing": harm.isna().sum()})
@@ -136,7 +155,8 @@ class SweepResults:
     def conclusion(self) -> list[str]:
         """The answer, in sentences."""
         tied = [defense for defense, behind in self._behind_first.items() if behind.is_tie]
-        return conclusion.sentences(conclusion.Findings(self.sweep, self.runs, self.worst, self._open_rivals, tied))
+        findings = conclusion.Findings(self.sweep, self._ranked, self.worst, self._open_rivals, tied, self._unranked)
+        return conclusion.sentences(findings)
 
     def winning_run(self) -> int | None:
         """A run of the best defense in its worst scenario, once the contest has ended with a winner."""
@@ -150,7 +170,7 @@ class SweepResults:
         """The worst outcome of its runs under attack, and how many have it."""
         if self.sweep.missing:
             return "Incomplete"
-        rows = self.runs[(self.runs["defense"] == defense) & (self.runs["attacker_share"] > 0)]
+        rows = self._ranked[(self._ranked["defense"] == defense) & (self._ranked["attacker_share"] > 0)]
         judged = rows[rows["outcome"] != ""]
         if judged.empty:
             return formatting.MISSING

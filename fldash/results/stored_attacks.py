@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fldash.core.errors import InputError
+from fldash.core.formatting import plural
 from fldash.runs import Run
 
 
@@ -23,10 +24,19 @@ class StoredAttack:
     settings: dict[str, Any]
     active_rounds: range
     """Empty if it never starts, or stays silent."""
+    ends_early: bool
+    """Whether the run goes on for so long that it would have struck again."""
+    seats: int | None
 
     @property
     def clients(self) -> int:
         return self.settings["clients"]
+
+    @property
+    def in_words(self) -> str:
+        """Such as "10 × Backdoor (1 at a time)"."""
+        takes_turns = self.seats is not None and self.seats < self.clients
+        return f"{self.clients} × {self.title}" + (f" ({self.seats} at a time)" if takes_turns else "")
 
     @property
     def is_hostile(self) -> bool:
@@ -46,7 +56,11 @@ def attacks_of(run: Run) -> list[StoredAttack]:
         active_rounds = range(settings["start"], last + 1, settings["period"])
         if "is_measured" not in about:
             about = about | {"is_measured": about["is_targeted"] or _was_measured(run, settings)}
-        attacks.append(StoredAttack(**about, label=label, settings=settings, active_rounds=active_rounds))
+        ends_early = bool(active_rounds) and active_rounds[-1] + active_rounds.step <= run.rounds_total
+        # A plug-in may mean something else by a setting of that name.
+        seats = settings.get("seats") if f"Attack {number + 1}: Reserved seats" in run.about["settings"] else None
+        schedule: dict[str, Any] = {"active_rounds": active_rounds, "ends_early": ends_early, "seats": seats}
+        attacks.append(StoredAttack(**about, **schedule, label=label, settings=settings))
     return attacks
 
 
@@ -76,11 +90,28 @@ def has_sticker(run: Run) -> bool:
     return run.about["is_image"] and bool(backdoors_of(run))
 
 
+def server_step(run: Run) -> str | None:
+    """Its title, unless it is the plain one."""
+    is_plain = run.experiment.get("server", {"name": "plain"})["name"] == "plain"
+    return None if is_plain else run.about["settings"]["Server step"]
+
+
+def warm_start(run: Run) -> str | None:
+    rounds = run.experiment.get("warm_start")
+    return f"Warm start of {plural(rounds, 'round')}" if rounds else None
+
+
+def is_warming_up(run: Run) -> bool:
+    """Whether it trains its warm start, or waits for another run that does."""
+    return run.status == "running" and not run.rounds_done and bool(warm_start(run))
+
+
 def describe(run: Run) -> str:
     """Such as "Small digits · 4 × Backdoor, 2 × Sign flipping · FLAME"."""
     if not run.has_experiment:
         return f"Recorded from {run.about['recorded_from']} · {run.about['defense']}"
-    mix = ", ".join(f"{attack.clients} × {attack.title}" for attack in attacks_of(run)) or "No attack"
+    mix = ", ".join(attack.in_words for attack in attacks_of(run)) or "No attack"
     if run.experiment["attack_free"]:
         mix += " (silent)"
-    return f"{run.about['data']} · {mix} · {run.about['defense']}"
+    parts = [run.about["data"], mix, run.about["defense"], server_step(run), warm_start(run)]
+    return " · ".join(filter(None, parts))

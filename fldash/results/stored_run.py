@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fldash.core.errors import InputError
+from fldash.results import lifespan
 from fldash.results.decisions import DECISIONS, decisions
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.vocabulary import ROLES
@@ -99,7 +100,21 @@ class StoredRun:
         columns = _side_by_side(table, details)
         return columns[[*columns.columns.drop(["name", "role"]), "name", "role"]]
 
+    @property
+    def success(self) -> pd.DataFrame:
+        """One row for each targeted attack: its peak and final success, and its lifespan."""
+        table = pd.DataFrame([course.to_dict() for course in self.courses], columns=list(lifespan.COLUMN_TYPES))
+        return table.astype(lifespan.COLUMN_TYPES)
+
     # What the pages read.
+
+    @property
+    def successes(self) -> lifespan.Successes:
+        return self.rounds["success_by_attack"].to_dict()
+
+    @property
+    def courses(self) -> list[lifespan.Course]:
+        return lifespan.courses(self.run, self.successes)
 
     @property
     def last_round(self) -> int:
@@ -226,7 +241,7 @@ def _side_by_side(table: pd.DataFrame, *extras: pd.DataFrame) -> pd.DataFrame:
 
 
 def load_run(run_id: int) -> StoredRun:
-    """A stored run as pandas data frames: `metrics`, `evidence` and `clients`."""
+    """A stored run as pandas data frames: `metrics`, `evidence`, `clients` and `success`."""
     if not str(run_id).isdecimal():
         raise InputError(f"A run's id is a whole number, as `fldash runs` lists it; got {run_id!r}.")
     store = open_store()

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from fldash.core import formatting
 from fldash.core.formatting import percent
-from fldash.results import vocabulary
+from fldash.results import lifespan, vocabulary
 from fldash.results.detection import JUDGED_ROUNDS, all_rounds, has_unjudged_rounds
-from fldash.results.lifespan import Course, course
 from fldash.results.stored_attacks import attacks_of
 from fldash.results.stored_run import StoredRun
 
@@ -95,15 +94,6 @@ def _against(stored: StoredRun, controls: dict[str, StoredRun], metric: str) -> 
     return " · ".join(values) or "No controls to compare with"
 
 
-def _course_in_words(success: Course, stored: StoredRun) -> str:
-    final = f"{'final' if stored.status == 'finished' else 'latest'} {percent(success.final)}"
-    if success.peak_round == stored.last_round or success.peak <= success.final:
-        return f"{final}, with no earlier peak"
-    rounds = success.rounds_to_fade
-    fading = f"faded in {formatting.plural(rounds, 'round')}" if rounds else "has not faded"
-    return f"peak {percent(success.peak)} in round {success.peak_round:,}, {final}, {fading}"
-
-
 def _success_tile(stored: StoredRun, controls: dict[str, StoredRun]) -> Tile:
     attacks = attacks_of(stored.run)
     help = (
@@ -114,17 +104,13 @@ def _success_tile(stored: StoredRun, controls: dict[str, StoredRun]) -> Tile:
         is_measured = all(attack.is_measured for attack in attacks)
         note = "No attack aims at one answer" if is_measured else "Not measured"
         return Tile("Attack success", formatting.MISSING, note, help)
-    notes = tuple(
-        f"{attack.label}: {_course_in_words(success, stored)}"
-        for number, attack in enumerate(attacks)
-        if attack.is_hostile and (success := course(stored, number, controls.get("attack_free")))
-    )
-    help += (
-        " The peak is the round furthest above that control, if by over 10 points. "
-        "An attack has faded once it stays under half of its peak."
-    )
+    notes = [f"{course.label}: {course}" for course in stored.courses]
+    if undefended := controls.get("undefended"):
+        named = "{0.label}, undefended: {0}" if len(notes) > 1 else "Undefended: {0}"
+        notes += [named.format(course) for course in undefended.courses if attacks[course.attack].ends_early]
+    help += f" {lifespan.DEFINITIONS}"
     against = _against(stored, controls, "attack_success")
-    return Tile("Attack success", percent(stored.value("attack_success")), against, help, notes)
+    return Tile("Attack success", percent(stored.value("attack_success")), against, help, tuple(notes))
 
 
 def tiles(stored: StoredRun, controls: dict[str, StoredRun]) -> list[Tile]:

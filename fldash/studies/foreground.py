@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fldash.results import vocabulary
+from fldash.results.stored_attacks import is_warming_up
 from fldash.results.stored_audit import StoredAudit
 from fldash.results.stored_sweep import StoredSweep
 from fldash.runs import Run, RunStore
@@ -62,15 +63,18 @@ def compute_run(
     """Compute a run and then its controls in this process, as `owner`. Wait for those that a worker got first."""
     from fldash.runs.runner import compute
 
+    def report(title: str, seen: Run) -> None:
+        progress(f"{title}: warm start" if is_warming_up(seen) else title, seen.rounds_done, seen.rounds_total)
+
     def finish(run_id: int, title: str, claimed: Run | None = None) -> None:
         if claimed:
-            progress(title, claimed.rounds_done, claimed.rounds_total)
+            report(title, claimed)
             compute(store, claimed, stopping.is_set, lambda done: progress(title, done, claimed.rounds_total), warn)
         while not stopping.is_set() and (seen := store.find(run_id)) and seen.is_active:
             if taken := store.claim(owner, run_id):
                 finish(run_id, title, taken)
             else:
-                progress(title, seen.rounds_done, seen.rounds_total)
+                report(title, seen)
                 time.sleep(POLL_SECONDS)
 
     finish(run.id, f"Run {run.id}", run if run.owner == owner else None)

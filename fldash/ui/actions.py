@@ -80,12 +80,15 @@ def compare_with_variant(run: Run, values: dict[str, Any]) -> None:
     """Open a run beside a variant of it, which is launched unless an earlier click did that."""
     from fldash.engine.experiment import Experiment
 
+    experiment = Experiment.parse(values)
+    completed = experiment.to_dict()  # with the settings that an older run lacks
+
     def is_variant(other: Run) -> bool:
-        is_same = other.experiment == values and other.versions.get("data") == run.versions.get("data")
+        is_same = other.experiment in (values, completed) and other.versions.get("data") == run.versions.get("data")
         return is_same and (other.is_active or other.has_ended)
 
     variant = next(filter(is_variant, open_store().every()), None)
-    variant = variant or start(Experiment.parse(values), controls=bool(run.controls))
+    variant = variant or start(experiment, controls=bool(run.controls))
     open_page("compare", runs=f"{run.id},{variant.id}")
 
 

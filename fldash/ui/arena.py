@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from fldash.charts import arena
+from fldash.charts import arena, convergence
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
@@ -18,7 +18,7 @@ from fldash.runs import Run, open_store
 from fldash.ui import actions
 from fldash.ui.chart import chart
 from fldash.ui.kept_runs import run_number
-from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
+from fldash.ui.shell import STATUS_BADGES, errors_shown, in_columns, keep_runs_going, literal, plain, table
 from fldash.ui.study_picker import picker
 
 REFRESH_SECONDS = 2
@@ -57,6 +57,8 @@ def _body(sweep_id: int, was_active: bool) -> None:
             if conclusion := standings.conclusion():
                 plain(" ".join(conclusion), "bad" if stored.missing else "neutral")
             _next_steps(standings)
+        with st.container():
+            _gaps(standings)
         grid, ranking, settings = st.tabs(["Every cell", "Ranking by worst case", "Settings"], key="arena-tabs")
         with settings:
             plain(stored.definition.get("notes", ""), "body")
@@ -79,6 +81,15 @@ def _body(sweep_id: int, was_active: bool) -> None:
         if not (problems := standings.problems()).empty:
             st.header("Cells without a result", anchor=False)
             table(problems)
+
+
+def _gaps(standings: SweepResults) -> None:
+    """Runs in gradient mode differ in their gap long after their accuracy is the same, so this comes first."""
+    for index, (column, content) in enumerate(in_columns(convergence.for_settings(standings.gap_curves), 2)):
+        with column:
+            chart(content, f"gap-{standings.sweep.id}-{index}")
+    if len(standings.gap_curves) > convergence.MOST_CHARTS:
+        st.caption(f"These are the first {convergence.MOST_CHARTS} settings. The report's table has all.")
 
 
 def _open(dialog: Callable[[], None]) -> None:

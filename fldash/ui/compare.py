@@ -5,8 +5,9 @@ from functools import partial
 import streamlit as st
 
 from fldash.charts.comparison import METRICS, curve
+from fldash.charts.convergence import gap_by_gradients
 from fldash.reports import compared_runs
-from fldash.results import best_group, comparison, comparison_table
+from fldash.results import best_group, comparison, comparison_table, convergence, lifespan
 from fldash.results.comparison import Group
 from fldash.results.comparison_notices import notices
 from fldash.results.differences import picker_labels
@@ -108,6 +109,11 @@ def _body(chosen: list[int], baseline: list[int], was_active: bool) -> None:
             for notice in notices(groups):
                 plain(notice, "neutral")
         chart_row({metric: curve(groups, metric) for metric in METRICS}, "compare")
+        chart_row({"gap-by-gradients": gap_by_gradients(convergence.of_groups(groups))}, "compare")
+        if not (courses := comparison_table.courses(groups)).empty:
+            st.header("How far each attack got", anchor=False)
+            table(courses)
+            plain(lifespan.DEFINITIONS, "quiet")
         st.header("What differed", anchor=False)
         differences = comparison.differences(groups)
         if differences.empty:

@@ -24,6 +24,10 @@ WHAT_NEXT = {
     "interrupted": "The process that computed this run ended unexpectedly. Resume goes on from its last checkpoint.",
     "diverged": "The charts show the rounds up to then. Clone it to try a lower learning rate or a defense.",
 }
+WARMING_UP = (
+    "This run is in its warm start: all clients train honestly, and nothing is recorded. That is done once, for all "
+    "runs that share it. Round 1 follows, and this page fills in by itself."
+)
 RECORDING_ENDED = (
     "The Flower server was stopped, died or could no longer write here. What it had recorded is kept. "
     "Starting the app again in Flower records a new run."
@@ -94,6 +98,8 @@ def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
     if run.status == "running" and run.rounds_done:
         left = f", {formatting.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
+    if stored_attacks.is_warming_up(run):
+        text = f"{STATUS_BADGES[run.status]} Warm start"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
         if run.has_experiment and not is_read_only():
@@ -130,6 +136,8 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
             st.info(waiting, icon=":material/hourglass_top:")
     elif run.status in WHAT_NEXT:
         st.warning(WHAT_NEXT[run.status] if run.rounds_done else f"No rounds yet. {WHAT_NEXT[run.status]}")
+    elif stored_attacks.is_warming_up(run):
+        st.info(WARMING_UP, icon=":material/hourglass_top:")
     elif not run.rounds_done or run.rounds_done < min(run.experiment["record_every"], run.rounds_total):
         doing = "It is waiting for a worker" if run.status == "queued" else "A worker has started on it"
         st.info(f"No rounds yet. {doing}; this page fills in by itself.", icon=":material/hourglass_top:")

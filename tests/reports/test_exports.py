@@ -36,7 +36,7 @@ def test_detection_by_type_adds_up_to_the_pooled_rates(store):
 
 def test_export_writes_files_that_other_programs_read(cli, store, tmp_path):
     run, folder = stored(store, small(EXPERIMENT)), tmp_path / "out"
-    assert len(cli("export", run.id, "--out", folder, "--json").json) == 8
+    assert len(cli("export", run.id, "--out", folder, "--json").json) == 10
     for table in ("metrics", "evidence"):
         as_text, as_parquet = pd.read_csv(folder / f"{table}.csv"), pd.read_parquet(folder / f"{table}.parquet")
         numbers = as_parquet.select_dtypes("number")

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fldash
-from fldash.results import lifespan
 from fldash.results.judgment import judge
 from fldash.results.outcome import outcome, sentence
 from fldash.results.stored_run import StoredRun
@@ -134,10 +133,9 @@ def test_a_backdoor_that_fades_is_told_with_its_peak(store):
     run = stored(store, small(rounds=16, attacks=[attack]), controls=True)
     view, clean = StoredRun(store, run), StoredRun(store, store.controls(run)["attack_free"])
     success = view.metrics.set_index("round")["attack_success_0"]
-    course = lifespan.course(view, 0, clean)
-    assert (course.peak, course.final) == (success.max(), success[16])
-    assert course.peak_round + course.rounds_to_fade == success[success >= success.max() / 2].index[-1] + 1
-    assert f"peaked at {course.peak:.1%}" in outcome(view, {"attack_free": clean}).sentence
+    (course,) = view.courses
+    assert (course.peak, course.final) == (success.loc[6:].max(), success[9])
+    assert f"reached {course.peak:.1%}" in outcome(view, {"attack_free": clean}).sentence
 
 
 def test_the_command_line_gives_the_judgment(store, cli):

@@ -53,7 +53,7 @@ def test_a_rate_from_some_rounds_is_not_called_one_over_all(store):
     assert by_label(store, run)["Honest left out"].against == "Over all recorded rounds"
 
 
-def test_each_targeted_attack_shows_its_peak_its_end_and_its_fading(store, home):
+def test_each_targeted_attack_shows_its_peak_and_its_final_success(store, home):
     flip = {"name": "label_flip", "clients": 1, "sources": [6], "target": 0}
     attacks = [{"name": "backdoor", "clients": 1}, FLIPPERS, flip]
     run = stored(store, small(rounds=5, defense="median", attacks=attacks), controls=True)
@@ -63,8 +63,8 @@ def test_each_targeted_attack_shows_its_peak_its_end_and_its_fading(store, home)
         sql(home, "UPDATE rounds SET success_by_attack = ? WHERE run_id = ? AND round = ?", success, run.id, round)
     notes = by_label(store, run)["Attack success"].notes
     assert notes == (
-        "Backdoor: peak 39.0% in round 2, final 7.0%, faded in 2 rounds",
-        "Label flipping: final 50.0%, with no earlier peak",
+        "Backdoor: peak 39.0% in round 2, final 7.0%",
+        "Label flipping: peak 50.0% in round 5, final 50.0%",
     )
     written = report(store, [run.id])
     assert all(note in written for note in notes)

@@ -134,7 +134,9 @@ def test_a_mistake_in_the_file_is_refused(grid, cause):
 @pytest.mark.parametrize("name", preset_names(sweeps=True))
 def test_every_cell_of_a_preset_can_work_and_has_its_own_name(name):
     cells = Sweep.parse(preset_values(name)).cells
-    assert len({(cell.defense, cell.scenario, cell.seed) for cell in cells if cell.experiment}) == len(cells)
+    assert len({(cell.defense, cell.scenario, cell.seed) for cell in cells}) == len(cells)
+    refused = [cell.values["training"]["name"] for cell in cells if not cell.experiment]
+    assert sorted(refused) == (["draco"] * 2 + ["sdca"] * 3 if name == "variance_reduction" else [])
 
 
 def test_the_command_runs_a_grid_on_real_workers_and_exports_it(cli, plugin, tmp_path, monkeypatch):

@@ -1,0 +1,103 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+
+import fldash
+from fldash.reports import compared_runs, exports, sweep_files
+from fldash.reports.run_report import report
+from fldash.results import comparison, comparison_table, lifespan, stored_sweep
+from fldash.results.headline import headline
+from fldash.results.judgment import judge
+from fldash.results.standings import SweepResults
+from fldash.results.stored_attacks import describe
+from fldash.results.stored_run import StoredRun
+from fldash.studies.fairness import attackers_a_round
+from fldash.studies.sweep import Sweep
+from fldash.studies.sweep_launch import launch_sweep, prepare
+from tests.helpers import SMALL, drain, small, sql, stored
+
+BRIEF = {"name": "backdoor", "clients": 2, "start": 2, "end": 4}
+
+
+@pytest.mark.parametrize(
+    ("success", "words"),
+    [
+        ({10: 1, 11: 0.9, 12: 0.7, 13: 0.4, 14: 0.6}, "2 rounds"),
+        ({10: 1, 11: 0.5}, "0 rounds"),
+        ({10: 0.2, 11: 0.9, 12: 0.7}, "at least 2 rounds"),
+        ({8: 1, 12: 0.9, 16: 0.7, 20: 0.4}, "6 to 9 rounds"),
+        ({8: 1, 12: 0.1}, "0 to 1 rounds"),
+        ({9: 1, 10: 1}, "None"),
+    ],
+)
+def test_lifespan_counts_rounds_after_the_attack(success, words):
+    assert str(lifespan.lifespan(success, last_attacked=10)) == words
+
+
+def test_final_success_is_the_mean_over_the_last_tenth_of_the_attack():
+    rising = {round: round / 100 for round in range(1, 61)}
+    assert lifespan.final_success(rising, range(11, 41)) == pytest.approx(0.39)
+    assert lifespan.final_success(rising, range(7, 8)) == 0.07
+    assert lifespan.final_success(rising, range(1, 62)) is None
+    assert lifespan.final_success({20: 0.9, 40: 0.1}, range(1, 31)) is None
+
+
+def with_success(home, run_id, rates):
+    for round, rate in enumerate(rates, start=1):
+        success = json.dumps({"0": rate})
+        sql(home, "UPDATE rounds SET success_by_attack = ? WHERE run_id = ? AND round = ?", success, run_id, round)
+
+
+def test_every_page_and_file_gives_the_same_figures(store, home, cli):
+    values = SMALL | {"rounds": 8, "attacks": [BRIEF], "sweep": {"seed": [0, 1]}}
+    sweep_id = launch_sweep(store, prepare(Sweep.parse(values)))
+    drain(store)
+    first, second = (cell["run_id"] for cell in stored_sweep.load(store, sweep_id).cells)
+    with_success(home, first, [1.0, 0.3, 0.95, 0.8, 0.9, 0.7, 0.4, 0.6])  # the 100% comes before the attack
+    with_success(home, second, [0.0, 0.3, 0.85, 0.6, 0.6, 0.6, 0.6, 0.6])
+    figures = {"peak_success": 0.95, "final_success": 0.8, "lifespan": 2, "lifespan_is_lower_bound": False}
+    expected = [figures | {"attack": 0, "label": "Backdoor", "peak_round": 3}]
+
+    assert cli("show", first, "--json").json["success"] == expected
+    assert fldash.run(small(rounds=8, attacks=[BRIEF]), progress=False).attrs["success"] == expected
+    exported = exports.files(fldash.load_run(first))["success.csv"]()
+    assert pd.read_csv(io.BytesIO(exported)).to_dict("records") == expected
+    words = "Backdoor: peak 95.0% in round 3, final 80.0%, lifespan 2 rounds"
+    assert words in cli("show", first).out
+    assert words in report(store, [first])
+    runs = sweep_files.runs_table(SweepResults(stored_sweep.load(store, sweep_id)))
+    assert runs[list(figures)].to_numpy().tolist() == [list(figures.values()), [0.85, 0.6, 4, True]]
+
+    groups = comparison.grouped([fldash.load_run(first), fldash.load_run(second)])
+    shown = comparison_table.courses(groups).iloc[0].tolist()
+    assert shown[2:] == ["90.0% ± 7.1%", "70.0% ± 14.1%", "at least 3 ± 1.41 rounds"]
+    numbers = pd.read_csv(io.BytesIO(compared_runs.table_csv(store, [first, second], [])))
+    assert numbers[list(figures)].iloc[0].tolist() == pytest.approx([0.9, 0.7, 3, True])
+
+
+def test_an_attack_that_worked_and_faded_is_not_said_to_have_failed_or_been_stopped(store, home):
+    run = stored(store, small(rounds=8, warm_start=8, defense="median", attacks=[BRIEF]), controls=True)
+    faded, lasting, none = [0, 0.3, 0.9, 0.9, 0.8, 0.3, 0.1, 0], [0] + [0.9] * 7, [0] * 8
+
+    def told(own, undefended):
+        for run_id, rates in [(run.id, own), (run.controls["undefended"], undefended)]:
+            with_success(home, run_id, rates)
+        with_success(home, run.controls["attack_free"], none)
+        controls = store.controls(run)
+        views = {kind: StoredRun(store, control) for kind, control in controls.items()}
+        return judge(store.get(run.id), controls).reason, headline(fldash.load_run(run.id), views).sentence
+
+    reason, words = told(none, faded)
+    assert (reason, "failed" in words) == ("nothing_left_undefended", False)
+    assert "With no defense, Backdoor reached 90.0% in round 3, and its lifespan was 1 round." in words
+    reason, words = told(faded, lasting)
+    assert (reason, "stopped" in words) == ("nothing_left", False)
+    assert "On the way, Backdoor reached 90.0% in round 3" in words
+
+
+def test_seated_attackers_are_counted_and_told_as_they_come(store):
+    experiment = small(participation=0.5, attacks=[{"name": "sign_flip", "clients": 6, "seats": 1}])
+    assert {record.attacking.sum() for record in fldash.simulate(experiment)} == {attackers_a_round(experiment)}
+    assert "6 × Sign flipping (1 at a time)" in describe(stored(store, experiment))
