@@ -1,7 +1,8 @@
 """Local training by SGD, and SCAFFOLD's correction of it."""
 
 import math
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -91,6 +92,10 @@ class Scaffold(LocalSgd):
         if self.momentum:
             raise InputError(Problem("momentum", "SCAFFOLD's correction holds only without momentum. Leave this at 0."))
         return self
+
+    @classmethod
+    def unused_fields(cls, values: Mapping[str, Any]) -> set[str]:
+        return super().unused_fields(values) | {"epochs", "momentum"}
 
     def memory_values(self, network: Network, clients: int, samples: int) -> int:
         return (clients + 2) * network.size
