@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,7 +16,7 @@ from fldash.core.errors import InputError, Problem
 from fldash.core.files import signature
 from fldash.core.home import home
 from fldash.core.method import Method
-from fldash.data import imported_files
+from fldash.data import imported_files, text
 from fldash.data.download import Download, Progress
 from fldash.data.partitions import Iid, Partition
 from fldash.data.table_column import Column
@@ -34,9 +34,20 @@ class Sites(NamedTuple):
     test: np.ndarray
 
 
+class Reader(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input."""
+
+    def __call__(self, raw: np.ndarray) -> "Tensor": ...
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Raw samples: images as uint8 [count, channels, height, width], tables as float32 [count, columns]."""
+    """Raw samples: images as uint8 [count, channels, height, width], tables as float32 [count, columns].
+
+    Texts are uint8 [count, bytes]: see `fldash.data.text`.
+    """
 
     train_x: np.ndarray
     train_y: np.ndarray
@@ -49,10 +60,24 @@ class Dataset:
     columns: list[Column] = field(default_factory=list)
     """A table's columns, if they have names."""
     sites: Sites | None = None
+    is_text: bool = False
+    reader: "Reader | None" = None
+    """A model's own way to turn raw samples into inputs."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.train_x.shape[1:]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one sample as the model sees it."""
+        if self.reader:
+            return self.reader.shape
+        return (text.HASHED_WORDS,) if self.is_text else self.shape
+
+    @property
+    def kind(self) -> str:
+        return "text" if self.is_text else "pictures" if self.is_image else "tables"
 
     @property
     def classes(self) -> int:
@@ -90,6 +115,10 @@ class Dataset:
         """Raw samples as the model sees them."""
         import torch  # takes seconds, which listing and importing data need not pay
 
+        if self.reader:
+            return self.reader(raw)
+        if self.is_text:
+            return torch.from_numpy(text.hashed_words(text.unpack(raw)))
         values = torch.from_numpy(raw.astype(np.float32))
         if not self.standardize:
             return values.div_(self.peak)
