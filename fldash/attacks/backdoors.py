@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Member, Probe, Turn, class_problems
 from fldash.attacks.triggers.base import Trigger
+from fldash.attacks.triggers.phrase import Phrase
 from fldash.attacks.triggers.sticker import Bars, Corner, Square
 from fldash.attacks.triggers.table import Outlier
 from fldash.attacks.turn import Threat
@@ -23,7 +24,7 @@ class Backdoor(Attack):
     """Put a trigger, such as a small sticker, on some training samples and label them all as one class.
 
     The model keeps its usual accuracy, yet gives that class to anything with the trigger. In a table, the default
-    trigger is one value in one column.
+    trigger is one value in one column. In text, it is a phrase.
 
     Rule: Once for the run, stamp the trigger on `poison_fraction` of each attacker's samples and label them `target`.
     Train as usual. Success is the share of stamped test samples that get `target`, leaving out those that truly are of
@@ -77,6 +78,8 @@ class Backdoor(Attack):
 
     def trigger_on(self, data: Dataset) -> Trigger:
         """A corner sticker takes its settings from the attack itself."""
+        if isinstance(self.trigger, Corner) and data.is_text:
+            return Phrase()
         if isinstance(self.trigger, Corner) and not data.is_image:
             return Outlier(column=self.column, value=self.value)
         return Square(size=self.size) if self.trigger == Square() else self.trigger
@@ -87,7 +90,11 @@ class Backdoor(Attack):
         trigger = self.trigger_on(data)
         if not trigger.fits_data(data):
             fitting = [name for name, other in Trigger.registered().items() if other.fits_data(data)]
-            return [Problem("trigger", f"{trigger.title} is for {trigger.fits}. Choose from: {', '.join(fitting)}.")]
+            fits = "pictures and tables" if trigger.fits == "both" else trigger.fits
+            return [Problem("trigger", f"{trigger.title} is for {fits}. Choose from: {', '.join(fitting)}.")]
+        if data.is_text and (self.column is not None or self.value is not None):
+            way_out = "For other words, choose the trigger phrase."
+            return [Problem("value" if self.column is None else "column", f"This is for tables. {way_out}")]
         if data.is_image and (self.column is not None or self.value is not None):
             return [Problem("column", "A column and a value are for tables, and this data is images.")]
         if not isinstance(self.trigger, Corner) and (self.column is not None or self.value is not None):

@@ -81,7 +81,7 @@ class Unreliable(Fault):
     data_fraction: float = Field(0.3, gt=0, le=1, title="Share used", description="Drawn anew each round.")
 
     def problems(self, data: Dataset) -> list[Problem]:
-        message = "Only pictures can be blurred, and this data is a table. Set this to 0."
+        message = "Only pictures can be blurred, and this data is a table or text. Set this to 0."
         return [Problem("blur_fraction", message)] if self.blur_fraction and not data.is_image else []
 
     def poison(self, x: np.ndarray, y: np.ndarray, member: Member) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,8 @@ from fldash.attacks.triggers.base import LARGEST_CHANGE, LARGEST_SHARE, PARTS
 from fldash.core.errors import InputError
 from fldash.core.method import Method
 from fldash.core.rng import Streams
-from fldash.data import Dataset, DataSource, Partition
+from fldash.data import Dataset, DataSource, Partition, text
+from fldash.data.base import hold_out_test
 from fldash.defenses import Defender, Defense, ServerContext, Verdict
 from fldash.defenses.requirements import round_problems
 from fldash.engine.changes import with_changes
@@ -216,13 +217,21 @@ def claimed_samples_count_for_nothing(defense: Defense) -> None:
 def _sources_for(trigger: Trigger) -> list[DataSource]:
     """One data set of each kind that it fits. The small pictures are quicker, if it has room on them."""
     digits, clothes, table = map(DataSource.parse, ("digits", "fashion_mini", "breast_cancer"))
-    if trigger.fits == "tables":
+    if trigger.fits in ("tables", "text"):  # no texts come with fldash, so made-up ones take the table's place
         return [table]
     pictures = clothes if trigger.problems(digits.load(), 0) else digits
     return [pictures, table] if trigger.fits == "both" else [pictures]
 
 
+def _made_up_texts() -> Dataset:
+    y = np.arange(300) % 3
+    samples = (f"note {number} is about the {('sun', 'rain', 'wind')[label]}" for number, label in enumerate(y))
+    return replace(hold_out_test(text.pack(samples), y, ["sun", "rain", "wind"]), is_text=True)
+
+
 def _data_for(trigger: Trigger) -> list[Dataset]:
+    if trigger.fits == "text":
+        return [_made_up_texts()]
     return [source.load() for source in _sources_for(trigger)]
 
 
@@ -252,7 +261,8 @@ def _final(experiment: Experiment) -> torch.Tensor:
 
 @_for(Defense, Attack, Trigger, Disguise, Training, Server, Model, DataSource, Partition)
 def resuming_gives_the_unbroken_run(method: Method) -> None:
-    plan = preflight(_experiment(method, record_every=1000))
+    data = _data_for(method)[0] if isinstance(method, Trigger) else None
+    plan = preflight(_experiment(method, record_every=1000), data)
     unbroken, broken = Simulation(plan), Simulation(plan)
     with tempfile.TemporaryDirectory() as folder:
         while not broken.is_over:
@@ -316,6 +326,8 @@ def the_mark_is_always_the_same(trigger: Trigger) -> None:
         other_tests = replace(data, test_x=data.test_x[:1], test_y=data.test_y[:1])
         alone = trigger.stamp(x[-1:].copy(), other_tests, 0)
         _require(np.array_equal(alone[0], whole[-1]), "It depends on chance, on other samples or on the test set.")
+        if data.is_text:  # added words move the others, so parts cannot be laid over each other
+            continue
         joined = x
         for part in range(PARTS):
             marked = trigger.stamp_part(x.copy(), data, 0, part)

@@ -45,6 +45,8 @@ class Defense(Method):
     """Whether it follows clients from round to round, which mixing rows makes impossible."""
     needs_model: ClassVar[bool] = False
     """Whether it looks at layers, or runs the model."""
+    makes_up_inputs: ClassVar[bool] = False
+    """Whether it runs the model on random numbers."""
     needs_encrypting_clients: ClassVar[bool] = False
     mixes: ClassVar[bool] = False
     acts_alone: ClassVar[bool] = True

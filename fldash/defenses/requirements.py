@@ -20,6 +20,7 @@ class Requirements:
     validation_samples: int
     root_samples: int
     needs_model: bool
+    makes_up_inputs: bool
     needs_identities: bool
     needs_single_updates: bool
     needs_encrypting_clients: bool
@@ -42,6 +43,7 @@ def requirements(defense: Defense) -> Requirements:
         validation_samples=max(step.validation_samples() for step in steps),
         root_samples=max(step.root_samples() for step in steps),
         needs_model=any(step.needs_model for step in steps),
+        makes_up_inputs=any(step.makes_up_inputs for step in steps),
         needs_identities=any(step.needs_identities for step in steps),
         needs_single_updates=any(step.needs_single_updates for step in steps),
         needs_encrypting_clients=any(step.needs_encrypting_clients for step in steps),

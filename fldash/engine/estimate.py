@@ -76,7 +76,9 @@ def _training_seconds(plan: Plan, weights: Weights) -> float:
     clients = min(network.cohort_size(width, torch.device("cpu")), experiment.per_round)
     rows = np.arange(clients * width).reshape(clients, width) % len(plan.data.train_y)
     y = torch.as_tensor(plan.data.train_y[rows])
-    batch = Batch(plan.data.inputs(plan.data.train_x[rows]), y, torch.full(y.shape, 1 / width))
+    batch = Batch(
+        plan.data.inputs(plan.data.train_x[rows.flatten()]).unflatten(0, rows.shape), y, torch.full(y.shape, 1 / width)
+    )
     if training.sends_gradients:
         step = _seconds(lambda: network.gradients(weights.params, batch, 0)) * 2
     else:

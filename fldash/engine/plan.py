@@ -54,8 +54,13 @@ def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     if experiment.device == "cuda" and not torch.cuda.is_available():
         message = "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."
         problems.append(Problem("device", message))
-    network = experiment.model.network(data.shape, data.classes)
-    of_training = experiment.training.problems(network) + experiment.training.data_problems(data.shape, data.classes)
+    data, network = experiment.model.fitted_to(data)
+    if network.takes_tokens and required.makes_up_inputs:
+        cause = f"{experiment.defense.title} tries the model on made-up numbers, and this model reads words."
+        problems.append(Problem("defense", f"{cause} Tune only its head, or choose another defense."))
+    of_training = experiment.training.problems(network) + experiment.training.data_problems(
+        data.input_shape, data.classes
+    )
     problems += [problem.under("training") for problem in of_training]
     if network.size > limits.PARAMETERS:
         cause = f"It has {network.size:,} parameters, and the limit is {limits.PARAMETERS:,}."
@@ -97,7 +102,7 @@ def memory_needs(
         tables += 1
     table_bytes = 4.0 * training.memory_values(network, len(sizes), sum(sizes))
     return {
-        ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * data.train_x[0].size,
+        ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * math.prod(data.input_shape),
         ("clients", "a round's updates"): row_bytes * rows + 48.0 * experiment.per_round**2,
         ("training", "the batches"): 12.0 * activations + 200.0 * training.samples_per_round(max(sizes)),
         ("training", "the table of past gradients"): tables * table_bytes,

@@ -1,7 +1,7 @@
 """What the engine asks of a model."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fldash.core.method import Method
+from fldash.data import Dataset
 
 GPU_COHORT_VALUES = 500_000_000
 
@@ -57,6 +58,8 @@ class Network(ABC):
     shapes: dict[str, torch.Size]
     buffer_names: tuple[str, ...] = ()
     is_convex = False
+    takes_tokens = False
+    """Whether its inputs are the numbers of words, so that made-up values mean nothing to it."""
 
     @property
     def has_buffers(self) -> bool:
@@ -129,6 +132,7 @@ class Network(ABC):
 class Model(Method):
     kind = "model"
     default_name = "mlp"
+    is_downloaded: ClassVar[bool] = False
 
     l2: float = Field(
         0.0, ge=0, title="L2 penalty", description="Adds l2/2 times the squared norm of the parameters to the loss."
@@ -137,3 +141,11 @@ class Model(Method):
     def network(self, shape: tuple[int, ...], classes: int) -> Network:
         """Must allocate nothing large: sizes are checked against the limits first."""
         raise NotImplementedError
+
+    def fitted_to(self, data: Dataset) -> tuple[Dataset, Network]:
+        """The data as this model reads it, and its network."""
+        return data, self.network(data.input_shape, data.classes)
+
+    def versions(self, data: Dataset) -> dict[str, str]:
+        """What its results depend on, besides its settings."""
+        return {}

@@ -13,7 +13,7 @@ KERNEL = 5
 
 def _image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(shape) != 3:
-        message = "This model needs images, and the data is a table. Use mlp or logistic."
+        message = "This model needs images, and the data is a table or text. Use mlp or logistic."
         raise InputError(Problem("model.name", message))
     return shape
 

@@ -97,6 +97,9 @@ class ModuleNetwork(Network):
             return 1
         return max(1, GPU_COHORT_VALUES // (self.size + batch_size * self.activations()))
 
+    def layers(self) -> list[nn.Module]:
+        return list(self._module.modules())
+
     def activations(self) -> int:
         return self._activations
 
@@ -106,7 +109,7 @@ class ModuleNetwork(Network):
         module = self._module.eval()
         hooks = [
             part.register_forward_hook(lambda _, __, out: counts.append(out.numel() if torch.is_tensor(out) else 0))
-            for part in module.modules()
+            for part in self.layers()
             if not list(part.children())
         ]
         with torch.no_grad():

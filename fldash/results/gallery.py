@@ -76,8 +76,7 @@ class Gallery:
         self.store = store
         number = next(iter(backdoors_of(run))) if attack is None else attack
         experiment = Experiment.parse(run.experiment)
-        self.data = _data_of(experiment, run)
-        self.network = experiment.model.network(self.data.shape, self.data.classes)
+        self.data, self.network = experiment.model.fitted_to(_data_of(experiment, run))
         spare = populate(experiment, self.data, requirements(experiment.rule)).spare_rows[number]
         self._marked = _marked(experiment.attacks[number], self.data, spare)
         self._truths = self.data.test_y[self._marked.rows]

@@ -84,6 +84,7 @@ def versions(plan: Plan, threads: int) -> dict[str, str]:
         "revisions": revisions(plan.experiment),
         **{f"plug-in {Path(plugin.origin).name}": plugin.digest for plugin in plugins_of(plan.experiment)},
         "data": plan.data.digest[:12],
+        **plan.experiment.model.versions(plan.data),
         "device": plan.device.type,
         "threads": str(threads),
     }
@@ -147,7 +148,8 @@ def setup(run: Run) -> str:
     plugin_digests = _plugin_digests(stored)
     settings = essential_settings(run.experiment, has_plugins=bool(plugin_digests))
     settings.pop("seed", None)
-    return json.dumps([settings, stored.get("data"), stored.get("revisions"), plugin_digests], sort_keys=True)
+    inputs = [stored.get(name) for name in ("data", "pretrained model", "revisions")]
+    return json.dumps([settings, *inputs, plugin_digests], sort_keys=True)
 
 
 def adopt_released_runs(store: RunStore) -> None:

@@ -149,6 +149,7 @@ def about(plan: Plan) -> dict[str, Any]:
         "settings": settings_in_words(experiment),
         "classes": data.class_names,
         "is_image": data.is_image,
+        "is_text": data.is_text,
         "sites": data.sites.names if data.sites else [],
         "test_samples": len(data.test_y),
         "test_samples_by_class": np.bincount(data.test_y).tolist(),

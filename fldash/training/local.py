@@ -71,7 +71,12 @@ class Local(Training):
     def data_problems(self, shape: tuple[int, ...], classes: int) -> list[Problem]:
         problems = []
         if len(shape) != 3 and (self.crop or self.flip):
-            problems.append(Problem("crop" if self.crop else "flip", "This is for pictures. Leave it out."))
+            problems.append(
+                Problem(
+                    "crop" if self.crop else "flip",
+                    "Only a model that trains on pixels can use this. Leave it out.",
+                )
+            )
         if isinstance(self.class_weights, list) and len(self.class_weights) not in (0, classes):
             message = f"Give one weight for each of the {classes} classes, not {len(self.class_weights)}."
             problems.append(Problem("class_weights", message))

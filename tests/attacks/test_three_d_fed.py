@@ -45,7 +45,7 @@ def test_the_servers_noise_is_not_taken_for_an_answer():
     assert list(map(decoys, sent)) == [0, 0, 0]
 
 
-@pytest.mark.parametrize("name", Trigger.registered())
+@pytest.mark.parametrize("name", [name for name, kind in Trigger.registered().items() if kind.fits != "text"])
 def test_it_works_with_any_trigger_without_seeing_honest_updates(name):
     data = "breast_cancer" if Trigger.registered()[name].fits == "tables" else "digits"
     attacks = [{"name": "three_d_fed", "clients": 4, "trigger": name}]

@@ -154,7 +154,7 @@ def test_a_rare_combination_is_common_cell_by_cell():
 SETTINGS = {"patch": {"size": 3}, "learned": {"size": 2}, "warp": {"bend": 4, "strength": 0.5}}
 
 
-@pytest.mark.parametrize("name", Trigger.registered())
+@pytest.mark.parametrize("name", [name for name, kind in Trigger.registered().items() if kind.fits != "text"])
 def test_every_trigger_can_be_taught(name):
     attack = {"name": "backdoor", "clients": 4, "trigger": {"name": name} | SETTINGS.get(name, {})}
     data = "breast_cancer" if Trigger.registered()[name].fits == "tables" else "digits"

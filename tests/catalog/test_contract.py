@@ -15,7 +15,7 @@ CASES = [
     pytest.param(method, check, id=f"{method.name}-{check.__name__}")
     for method in catalog.methods()
     for check in contract.checks_for(method)
-    if not (issubclass(method, DataSource) and method.downloads)
+    if not (issubclass(method, DataSource) and method.downloads) and not getattr(method, "is_downloaded", False)
 ]
 
 

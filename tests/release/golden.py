@@ -88,10 +88,11 @@ def _choosing(method):
 
 
 def cases():
-    """Experiments by name. Data sets that must be downloaded, and the split that needs sites, have none."""
+    """Experiments by name. What needs a download, sites or texts has none."""
     changes = dict(ENGINE_CASES)
     for method in catalog.methods():
-        if not (getattr(method, "downloads", ()) or getattr(method, "by_site", False)):
+        needs_more = any(getattr(method, need, False) for need in ("downloads", "is_downloaded", "by_site"))
+        if not needs_more and getattr(method, "fits", "") != "text":
             changes[method.name] = _choosing(method) | CHANGES.get(method.name, {})
     return {name: fldash.Experiment.parse(with_changes(BASE, own)) for name, own in changes.items()}
 

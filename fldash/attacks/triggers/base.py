@@ -34,7 +34,8 @@ def visibility(clean: np.ndarray, stamped: np.ndarray, data: Dataset) -> Visibil
 class Trigger(Method):
     kind = "trigger"
     default_name = "square"
-    fits: ClassVar[Literal["pictures", "tables", "both"]] = "pictures"
+    fits: ClassVar[Literal["pictures", "tables", "both", "text"]] = "pictures"
+    """Both means pictures and tables."""
     leaves_mark: ClassVar[bool] = True
     """False if it only picks samples that are rare by nature."""
     search: ClassVar[dict[str, tuple[float, float] | list[Any]]] = {}
@@ -80,7 +81,7 @@ class Trigger(Method):
 
     @classmethod
     def fits_data(cls, data: Dataset) -> bool:
-        return cls.fits in ("both", "pictures" if data.is_image else "tables")
+        return cls.fits == data.kind or (cls.fits == "both" and not data.is_text)
 
     @classmethod
     def search_on(cls, data: Dataset, change: float, share: float) -> dict[str, tuple[float, float] | list[Any]]:

@@ -72,6 +72,7 @@ class BackdoorIndicator(Defense):
     assumes = "Backdoor attackers, and honest clients who train long enough to forget the planted samples."
     phase = Phase.COMBINE
     needs_model = True
+    makes_up_inputs = True
 
     threshold: float = Field(
         0.95, gt=0, le=1, title="Threshold", description="The accuracy on one planted class that rejects an update."

@@ -61,6 +61,7 @@ class DeepSight(Defense):
     paper = "Rieger et al., NDSS 2022"
     assumes = "Backdoor attackers, whose data is less varied than honest clients'."
     needs_model = True
+    makes_up_inputs = True
 
     probes: int = Field(
         200, ge=1, le=100_000, title="Random inputs", description="For each of three seeds. The paper has 20,000."

@@ -67,7 +67,12 @@ def _backdoors(space: Space) -> list[Settings]:
     disguises = [name for name in space.disguises if all(name not in row[2] for row in rows)]
     rows += [(trigger, 0.3, {}) for trigger in triggers] + [(first, 0.3, {name: {}}) for name in disguises]
     others = [_backdoor(first, 0.3, {}, name) for name in space.attacks["backdoor"] if name != "backdoor"]
-    return [_backdoor(*row) for row in rows] + others
+    wishes = [_backdoor(*row) for row in rows]
+    if len(space.triggers) == 1:  # as in text: its settings must then bring the variety
+        listed = {key: values for key, values in space.triggers[first].items() if isinstance(values, list)}
+        for number, wish in enumerate(wishes):
+            wish |= _under(first, {key: values[number % len(values)] for key, values in listed.items()})
+    return wishes + others
 
 
 def opening(space: Space) -> list[Recipe]:

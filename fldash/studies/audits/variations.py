@@ -34,6 +34,8 @@ def kept_choices(space: Space, choices: dict[str, Any], rng: np.random.Generator
         return {name: value for name, value in kept.items() if name not in numbers}
     if kind == "another trigger" and "trigger" in kept:
         del kept["trigger"]
+    elif kind == "another trigger" and goal == "backdoor":  # the only one, so its settings are drawn anew
+        return {name: value for name, value in kept.items() if name.partition(".")[0] not in space.triggers}
     elif kind == "another disguise" and count:
         kept.pop(f"{goal}.disguise {rng.integers(count) + 1}", None)
     elif count < min(len(space.disguises), DISGUISE_COUNTS[-1]):

@@ -1,0 +1,97 @@
+"""A backbone's features, computed once for each sample. The folder is a cache, and can be deleted at any time."""
+
+import hashlib
+import sqlite3
+import zlib
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from fldash.core.home import home
+from fldash.core.rng import stream
+from fldash.models.pretrained.backbones import Backbone
+
+FOLDER = "features"
+BATCH, BATCHES_A_TURN = 32, 8
+REFERENCE_SAMPLES = 256
+SQUARED_LENGTH = 50.0
+"""Of an average input to the head. At about that of a small picture, the usual learning rates suit it."""
+
+
+def cached_features(backbone: Backbone, raw: np.ndarray) -> Tensor:
+    """[samples, width]. A sample is known by its content, so one with a trigger is just another."""
+    path = home() / FOLDER / f"{backbone.key}.db"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    keys = [hashlib.blake2b(sample.tobytes(), digest_size=16).digest() for sample in raw]
+    found: dict[bytes, bytes] = {}
+    # Texts of like length go together, which saves padding. Zeros are a text's padding.
+    lengths = np.count_nonzero(raw.reshape(len(raw), -1), axis=1)
+    waiting = {keys[row]: row for row in np.argsort(lengths, kind="stable").tolist()}
+    while waiting:
+        # The lock is given up now and then, so that others' few samples need not wait for all of these.
+        with FileLock(path.with_suffix(".lock")):
+            try:
+                _take_turn(path, backbone, raw, waiting, found)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                    raise
+                path.unlink()
+    return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
+
+
+def _take_turn(
+    path: Path, backbone: Backbone, raw: np.ndarray, waiting: dict[bytes, int], found: dict[bytes, bytes]
+) -> None:
+    """Moves what is stored from `waiting` to `found`, and computes some of the rest."""
+    with closing(sqlite3.connect(path)) as cache, cache:
+        cache.execute("CREATE TABLE IF NOT EXISTS features (sample BLOB PRIMARY KEY, crc INTEGER, value BLOB)")
+        missing = []
+        for key in list(waiting):
+            crc, value = cache.execute("SELECT crc, value FROM features WHERE sample = ?", [key]).fetchone() or (
+                0,
+                None,
+            )
+            if isinstance(value, bytes) and zlib.crc32(value) == crc:
+                found[key] = value
+                del waiting[key]
+            else:
+                missing.append(key)
+                if len(missing) == BATCH * BATCHES_A_TURN:
+                    break
+        for first in range(0, len(missing), BATCH):
+            batch = missing[first : first + BATCH]
+            with torch.no_grad():
+                computed = backbone.features(backbone.inputs(raw[[waiting.pop(key) for key in batch]]), {})
+            for key, row in zip(batch, computed.numpy(), strict=True):
+                found[key] = row.tobytes()
+                cache.execute("REPLACE INTO features VALUES (?, ?, ?)", [key, zlib.crc32(found[key]), found[key]])
+
+
+class Features:
+    """Reads raw samples as a head sees them: centered, and brought to a usual length."""
+
+    def __init__(self, backbone: Backbone, train_x: np.ndarray) -> None:
+        self.backbone = backbone
+        self._reference = train_x[stream(0, "feature scale").permutation(len(train_x))[:REFERENCE_SAMPLES]]
+
+    @cached_property
+    def _center_and_factor(self) -> tuple[Tensor, float]:
+        features = cached_features(self.backbone, self._reference)
+        spread = float(features.var(0, correction=0).sum())
+        return features.mean(0), (SQUARED_LENGTH / spread) ** 0.5 if spread else 1.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._center_and_factor[0].shape)
+
+    def scaled(self, features: Tensor) -> Tensor:
+        center, factor = self._center_and_factor
+        return (features - center.to(features.device)) * factor
+
+    def __call__(self, raw: np.ndarray) -> Tensor:
+        return self.scaled(cached_features(self.backbone, raw)) if len(raw) else torch.empty(0, *self.shape)
