@@ -1,16 +1,17 @@
-"""The `data` commands: importing a user's own table or pictures."""
+"""The `data` commands: importing a user's own tables, texts or pictures."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.progress import TaskProgressColumn
 from rich.table import Table
 
 from fldash.cli.manage import warn
-from fldash.cli.output import AsJson, errors, out, print_json, printable
+from fldash.cli.output import AsJson, errors, out, print_json, printable, progress_bar
 from fldash.cli.share import Force
 from fldash.cli.sweep import print_table, run_sweep
-from fldash.core import limits
 from fldash.core.errors import InputError
 from fldash.data import imported_files
 from fldash.runs import StorageError, open_store
@@ -19,54 +20,78 @@ app = typer.Typer(help="Import your own data, and find a defense for it.", no_ar
 Name = Annotated[str, typer.Argument(help="As `fldash data list` shows it.")]
 
 
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
 @app.command()
 def add(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, Excel or Parquet; or pictures as .npz.")],
-    label: Annotated[str, typer.Option(metavar="COLUMN", help="What the model should predict.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(help="A table; a table for each site; or pictures in folders by class. Folders and zips too."),
+    ],
+    label: Annotated[str | None, _option("COLUMN", "What the model should predict. Pictures need none.")] = None,
     name: Annotated[str | None, typer.Option(help="For experiments to use. By default the file's.")] = None,
-    site: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each of its values becomes a client.")] = None,
+    site: Annotated[str | None, _option("COLUMN", "Each of its values becomes a client. By default each file.")] = None,
+    text: Annotated[str | None, _option("COLUMN", "Learn from these texts, and from no other column.")] = None,
     threshold: Annotated[float | None, typer.Option(help="Make two classes: up to this, and above it.")] = None,
-    ignore: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Can be repeated.")] = None,
-    category: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Its numbers are codes.")] = None,
-    missing: Annotated[
-        list[str] | None, typer.Option(metavar="VALUE", help="Also means missing, such as -999.")
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(metavar="MARK", help=". or , where the file leaves it open.")] = None,
+    ignore: Annotated[list[str] | None, _option("COLUMN", "Can be repeated.")] = None,
+    category: Annotated[list[str] | None, _option("COLUMN", "Its numbers are codes.")] = None,
+    missing: Annotated[list[str] | None, _option("[COLUMN=]VALUE", "Also means missing: -999, or chol=0.")] = None,
+    header: Annotated[int | None, _option("ROW", "Of the column names, from 1. With 0 they are 1, 2, 3.")] = None,
+    skip_row: Annotated[list[str] | None, _option("[FILE:]ROW", "Leave this row out.")] = None,
+    skip_site: Annotated[list[str] | None, _option("SITE", "Leave this site out.")] = None,
+    decimal: Annotated[str | None, _option("MARK", ". or , where the file leaves it open.")] = None,
+    date_order: Annotated[str | None, _option("ORDER", "dmy or mdy, where the file leaves it open.")] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1252, if accents come out wrong.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="Of a workbook. By default the largest.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook. By default the largest that is visible.")] = None,
+    side: Annotated[int | None, _option("PIXELS", "Of pictures, up to 224. By default their own, up to 64.")] = None,
+    preview: Annotated[bool, typer.Option("--preview", help="Show how it is read, and save nothing.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a data set of this name.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Import a table as a data set."""
-    from fldash.data.importing import reading, summary
-    from fldash.data.importing.preparing import Choices, prepare
+    """Import tables, texts or pictures as a data set."""
+    from fldash.data.importing import gathering, reading, summary
+    from fldash.data.importing.choices import Choices, Reading
+    from fldash.data.importing.preparing import prepare
+    from fldash.data.sources import imported as sources
 
-    lists = {"ignore": ignore or [], "categories": category or [], "missing": missing or []}
-    choices = Choices.parse({"label": label, "site": site, "threshold": threshold, "decimal": decimal} | lists)
-    try:
-        if file.stat().st_size > limits.DATA_FILE_MB * 2**20:
-            raise InputError(f"A file can be {limits.DATA_FILE_MB:,} MB at most. Import a sample of it.")
-        content = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-    imported = prepare(reading.read(content, file.name, encoding=encoding, sheet=sheet), choices)
-
-    from fldash.data.sources.imported import add as add_source
-
-    name = imported_files.name_for(file.name) if name is None else name
-    is_changed = imported_files.differs(name, imported)
-    add_source(name, imported, replace=replace)
-    if is_changed:
-        _warn_of_dependents(name)
+    options = Reading.parse({"encoding": encoding, "sheet": sheet, "side": side})
+    columns = {"label": label, "site": site, "text": text, "ignore": ignore or [], "categories": category or []}
+    cells = {"threshold": threshold, "missing": missing or [], "decimal": decimal, "date_order": date_order}
+    rows = {"header": header, "skip_rows": skip_row or [], "skip_sites": skip_site or []}
+    choices = Choices.parse(columns | cells | rows)
+    files = gathering.at_paths(paths)
+    name = imported_files.name_for(_shared_name(paths)) if name is None else name
+    if not preview:
+        imported_files.check_name(name, sources.names_in_code(), replace=replace)
+    with progress_bar(TaskProgressColumn()) as report:
+        imported = prepare(reading.read_files(files, options, report), choices, report)
+    if not preview:
+        is_changed = imported_files.differs(name, imported)
+        sources.add(name, imported, replace=replace)
+        if is_changed:
+            _warn_of_dependents(name)
     for kind in ("notes", "warnings"):
         for line in imported.about[kind]:
             errors.print(f"{kind[:-1].capitalize()}: {printable(line)}")
     if as_json:
         print_json(summary.counts(name, imported.about))
         return
-    out.print(printable(f"Imported {name}: {summary.sentence(imported.about)}"), soft_wrap=True)
+    opening = "Would import" if preview else "Imported"
+    out.print(printable(f"{opening} {name}: {summary.sentence(imported.about)}"), soft_wrap=True)
     print_table(summary.by_site(imported.about))
-    out.print(f'Next: fldash data recommend "{name}"')
+    if not preview:
+        out.print(f'Next: fldash data recommend "{name}"')
+    elif imported.about.get("is_text"):
+        print_table(summary.example_texts(imported))
+    elif imported.about["columns"]:
+        print_table(summary.by_column(imported.about))
+
+
+def _shared_name(paths: list[Path]) -> str:
+    """Of the one path, or of the folder that holds them all."""
+    return Path(os.path.commonpath([os.path.normpath(path.absolute()) for path in paths])).name
 
 
 @app.command("list")

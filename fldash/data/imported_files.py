@@ -116,7 +116,8 @@ def _fits_its_counts(imported: Imported) -> bool:
 
 
 def name_for(filename: str) -> str:
-    return re.sub(r"\W+", "_", Path(filename).stem).strip("_")[:60] or "my_data"
+    stem = Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", filename)).stem
+    return re.sub(r"\W+", "_", stem).strip("_")[:60] or "my_data"
 
 
 def check_name(name: str, built_in: set[str], *, replace: bool) -> None:

@@ -60,7 +60,7 @@ def _imported(name: str, path: Path) -> None:
         st.error(literal(error), icon=":material/error:")
     else:
         plain(summary.sentence(about), "body")
-        with st.expander("Its sites, columns and warnings"):
+        with st.expander("Its sites, columns and warnings" if about["columns"] else "Its sites and warnings"):
             importer.show_summary(about)
         if not is_read_only():
             help = "Runs the usual defenses against three attacks, with each site compromised in turn."

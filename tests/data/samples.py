@@ -1,9 +1,14 @@
 """A made-up table of three clinics, and ways to import it."""
 
+import io
+import zipfile
+
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from fldash.data.importing import reading
+from fldash.data.importing import gathering, reading
+from fldash.data.importing.choices import Reading
 from fldash.data.importing.preparing import Choices, prepare
 from fldash.data.sources import imported
 
@@ -36,3 +41,39 @@ def prepared(content, filename="t.csv", **choices):
 
 def add_clinics(name="clinics", **options):
     imported.add(name, prepared(clinics(**options)), replace=True)
+
+
+def imported_from(contents, side=None, **choices):
+    """Of files by name, with no label or site unless given."""
+    files = gathering.uploaded(
+        (name, text.encode() if isinstance(text, str) else text) for name, text in contents.items()
+    )
+    return prepare(reading.read_files(files, Reading(side=side)), Choices.parse(choices))
+
+
+def written(write):
+    buffer = io.BytesIO()
+    write(buffer)
+    return buffer.getvalue()
+
+
+def zipped(contents):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in contents.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def picture(color, mode="RGB", size=(12, 12), format="PNG", **options):
+    return written(lambda file: Image.new(mode, size, color).save(file, format, **options))
+
+
+def said(result):
+    return "\n".join(result.about["notes"] + result.about["warnings"])
+
+
+def assert_same_data(got, want):
+    np.testing.assert_equal(got.arrays, want.arrays)
+    for key in ("classes", "sites", "rows", "missing_by_site"):
+        assert got.about[key] == want.about[key]

@@ -1,23 +1,19 @@
-"""What a cell's text stands for: nothing, a word, a number or a date."""
+"""What a cell's text stands for, whatever its spelling."""
 
+import re
 import unicodedata
-from contextlib import suppress
+from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 MISSING = {"", "?", "na", "n/a", "n.a", "nan", "null", "<na>", "nat", "#n/a", "#na", "#div/0!", "#value!", "#ref!"}
 MISSING |= {"#num!", "#name?", "#null!"}
-MISSING_AMONG_NUMBERS = {"-", "--", "–", "—", ".", "none", "missing", "unknown"}
+MISSING_AMONG_NUMBERS = {"-", "--", "–", "—", ".", "none", "missing", "unknown", "n.d", "n/d", "k.a", "#nv", "\\n"}
 """Among words these are answers: "None" can be a diagnosis, and "-" a test's result."""
 
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-"), 0xFEFF: None, 0x200B: None}
-_DATE_FORMATS = [
-    sign.join(parts) + time
-    for sign in "/.-"
-    for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%Y", "%m", "%d"), ("%d", "%m", "%y"), ("%m", "%d", "%y"))
-    for time in ("", " %H:%M", " %H:%M:%S")
-] + ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"]
 
 
 def tidy(text: str) -> str:
@@ -31,43 +27,46 @@ def key(text: str) -> str:
     return folded.removesuffix(".") or folded
 
 
-def tidied(cells: pd.Series) -> pd.Series:
-    unusual = cells.str.contains(r"[^ -~]|  ")
-    if unusual.any():
-        cells = cells.mask(unusual, cells[unusual].map({text: tidy(text) for text in cells[unusual].unique()}))
-    return cells.str.strip()
+def flags(answers: pa.Array) -> np.ndarray:
+    return answers.to_numpy(zero_copy_only=False)
 
 
-def keys(cells: pd.Series) -> pd.Series:
-    """`key` of each tidy cell."""
-    return cells.map({text: key(text) for text in cells.unique()}).astype("str")
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Which texts match as a whole."""
+    return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def numbers(cells: pd.Series, mark: str) -> pd.Series:
-    """Tidy cells read with this decimal mark; NaN for those that are no such number."""
-    group, decimal = ("[,' ’]", r"\.") if mark == "." else ("[.' ’]", ",")
-    digits = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][+-]?\d+)?"
-    if (is_percent := cells.str.endswith("%")).any() or cells.str.contains(r"[$€£¥(]|-$").any():
-        cells = cells.str.replace(r" ?[$€£¥] ?| ?%$", "", regex=True).str.replace(r"^\((.+)\)$", r"-\1", regex=True)
-        cells = cells.str.replace(r"^(.+)-$", r"-\1", regex=True)
-    valid = cells[cells.str.fullmatch(f"[+-]?{digits}")].str.replace(f"{group}|^\\+", "", regex=True)
-    values = valid.str.replace(",", ".").astype("float64[pyarrow]").astype(float).reindex(cells.index)
-    return values.mask(is_percent, values / 100)
+def filled(texts: pa.Array) -> np.ndarray:
+    return flags(pc.binary_length(texts)) > 0
 
 
-def dates(cells: pd.Series) -> list[pd.Series]:
-    """Each different way in which all these cells can be read as dates, in days since 1970."""
-    if not cells.str.match(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2}|\w{3,9} \d{1,2}, \d{4}").all():
-        return []
-    readings: list[pd.Series] = []
-    for form in ["ISO8601", *_DATE_FORMATS]:
-        with suppress(ValueError):
-            moments = pd.to_datetime(cells, format=form, utc=True).dt.tz_localize(None)
-            days = (moments - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-            if not any(days.equals(reading) for reading in readings):
-                readings.append(days)
-    return readings
+def among(texts: pa.Array, words: Collection[str]) -> np.ndarray:
+    """Which tidy texts are one of these keys."""
+    spellings = [*words, *(f"{word}." for word in words if word)]
+    return flags(pc.is_in(pc.utf8_lower(texts), pa.array(spellings, pa.string())))
+
+
+def tidied(texts: pa.Array) -> pa.Array:
+    """`tidy` of each text. They have no padding as it is."""
+    unusual = pc.match_substring_regex(texts, r"[^ -~]|  ")
+    if not unusual.true_count:
+        return texts
+    return pc.replace_with_mask(texts, unusual, pa.array(map(tidy, texts.filter(unusual).to_pylist()), pa.string()))
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The column's different texts, made tidy, and each row's place among them. Each is then parsed only once."""
+    encoded = column.combine_chunks().dictionary_encode()
+    return tidied(encoded.dictionary), encoded.indices.to_numpy()
 
 
 def shown(number: float) -> str:
     return f"{number:.15g}"
+
+
+def written(value: object) -> str:
+    """A typed value as a cell's text."""
+    if isinstance(value, float):
+        # A further zero keeps a true 1.234 from looking like a thousand and more.
+        return re.sub(r"^(-?\d+\.\d{3})$", r"\g<1>0", shown(value))
+    return "" if value is None else str(value)

@@ -35,7 +35,8 @@ def encode(typed: dict[str, pd.Series], is_training: np.ndarray) -> tuple[np.nda
         columns.append(_fitted(name, width, values[is_training]))
         width = columns[-1].features.stop
     if not width:
-        raise InputError("No column is left to learn from, besides the label and the site.")
+        advice = " No value comes twice in the others. If one holds texts, say so (--text)." if typed else ""
+        raise InputError(f"No column is left to learn from, besides the label and the site.{advice}")
     if width * len(is_training) > limits.IMPORTED_VALUES:
         cause = f"Encoded, the table would have {width:,} features in {len(is_training):,} rows."
         raise InputError(f"{cause} The limit is {limits.IMPORTED_VALUES:,} values. Ignore columns of many categories.")

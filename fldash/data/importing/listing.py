@@ -5,12 +5,9 @@ from collections.abc import Iterable
 MOST = 6
 
 
-def some(names: Iterable[object]) -> str:
-    every = list(names)
-    more = f" and {len(every) - MOST:,} more" if len(every) > MOST else ""
-    return ", ".join(str(name)[:60] for name in every[:MOST]) + more
-
-
-def rows(numbers: Iterable[int]) -> str:
-    every = list(numbers)
-    return f"row {every[0]}" if len(every) == 1 else f"{len(every):,} rows ({some(every)})"
+def some(names: Iterable[object], count: int | None = None) -> str:
+    """`count` is how many there are, if only the first are given."""
+    given = list(names)
+    count = len(given) if count is None else count
+    more = f" and {count - MOST:,} more" if count > MOST else ""
+    return ", ".join(str(name)[:60] for name in given[:MOST]) + more

@@ -3,12 +3,18 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.data.importing import listing
+from fldash.data import text
+from fldash.data.imported_files import Imported
+from fldash.data.importing import cells, listing
+from fldash.data.importing.table import Table
 
 MOST_CLASSES = 8
+FIRST_ROWS = 3
+EXAMPLES = 8
 
 
 def counts(name: str, about: dict[str, Any]) -> dict[str, Any]:
@@ -21,11 +27,16 @@ def counts(name: str, about: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def noun(about: dict[str, Any]) -> str:
+    """What one sample is."""
+    return "text" if about.get("is_text") else "picture" if len(about["shape"]) == 3 else "row"
+
+
 def sentence(about: dict[str, Any]) -> str:
     """Accounts for every row."""
     tested = sum(about["test_rows"])
     unlabeled = about["rows_without_label"]
-    rows = formatting.plural(about["rows"] + unlabeled, "row")
+    rows = formatting.plural(about["rows"] + unlabeled, noun(about))
     if about["sites"]:
         rows += f" from {formatting.plural(len(about['sites']), 'site')}"
     uses = f"{about['rows'] - tested:,} to train on, {tested:,} kept for testing"
@@ -46,7 +57,8 @@ def by_site(about: dict[str, Any]) -> pd.DataFrame:
         gaps = f"{missing:,} ({missing / max(1, total * len(about['missing_by_column'])):.0%})"
         rows.append([site, f"{total:,}", f"{tested:,}", *balance, str(sum(map(bool, classes))), gaps])
     head = ["Site", "Rows", "Test rows", *(f"“{name}”" for name in shown), "Classes", "Missing values"]
-    return pd.DataFrame(rows, columns=head)
+    table = pd.DataFrame(rows, columns=head)
+    return table if about["missing_by_column"] else table.drop(columns="Missing values")
 
 
 def by_column(about: dict[str, Any]) -> pd.DataFrame:
@@ -55,9 +67,31 @@ def by_column(about: dict[str, Any]) -> pd.DataFrame:
     for name, missing in about["missing_by_column"].items():
         if name not in used:
             kind, fill = "Nothing: no value comes twice", ""
+        elif name in about.get("dates", ()):
+            kind, fill = "Dates", f"The median, {np.datetime64(round(used[name]['fill']), 'D')}"
         elif used[name]["categories"] is None:
             kind, fill = "Numbers", f"The median, {formatting.number(used[name]['fill'])}"
         else:
             kind, fill = f"Categories: {listing.some(used[name]['categories'])}", "A category of their own"
         rows.append([name, kind, f"{missing:,}", fill if missing else ""])
     return pd.DataFrame(rows, columns=["Column", "Read as", "Missing", "Filled in with"])
+
+
+def first_rows(table: Table) -> pd.DataFrame:
+    """As they were read, under their numbers in the file."""
+    top = table.cells.slice(0, FIRST_ROWS)
+    texts = {name: [cells.written(value) for value in top[name].to_pylist()] for name in table.names}
+    return pd.DataFrame(texts, pd.Index(table.rows[:FIRST_ROWS], name="Row"))
+
+
+def examples(imported: Imported) -> list[tuple[str, np.ndarray]]:
+    """A few raw samples with their classes, each class in turn."""
+    y = imported.arrays["train_y"]
+    turns = pd.Series(y).groupby(y).cumcount().to_numpy()
+    rows = np.lexsort((y, turns))[:EXAMPLES]
+    return [(imported.about["classes"][y[row]], imported.arrays["train_x"][row]) for row in rows]
+
+
+def example_texts(imported: Imported) -> pd.DataFrame:
+    rows = [(name, text.unpack(raw[None])[0]) for name, raw in examples(imported)]
+    return pd.DataFrame(rows, columns=["Class", "Text"])

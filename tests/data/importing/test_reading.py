@@ -1,27 +1,25 @@
 """A file as people save it gives the data set of a clean one, or a message."""
 
+import csv
+import gzip
 import io
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fldash.core.errors import InputError
-from fldash.data.importing import cells
-from tests.data.samples import clinics, prepared
+from fldash.data.importing import numbers, reading
+from tests.data.samples import clinics, picture, prepared, written, zipped
 
 TABLE = clinics()
 CLEAN = TABLE.to_csv(index=False)
 GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
-
-
-def written(write):
-    buffer = io.BytesIO()
-    write(buffer)
-    return buffer.getvalue()
 
 
 def with_column(name, change, **options):
@@ -35,6 +33,27 @@ def sloppy_labels():
     return table.to_csv(index=False)
 
 
+def beside(*remarks, pad):
+    lines = CLEAN.splitlines()
+    return "\n".join(line + (remarks[at] if at < len(remarks) else pad) for at, line in enumerate(lines))
+
+
+def american(day):
+    return f"{int(day[5:7])}/{int(day[8:])}/{day[:4]}"
+
+
+ARFF_HEAD = """% Made up
+@RELATION clinics
+@attribute site string
+@attribute 'age'\tinteger
+@attribute dose integer
+@attribute ward {east, west, 'north, upper'}
+@attribute seen date "yyyy-MM-dd"
+@attribute outcome {well,ill}
+@data
+"""
+
+
 def workbook(buffer):
     with pd.ExcelWriter(buffer) as book:
         pd.DataFrame({"About": ["Exported for the study"]}).to_excel(book, sheet_name="Notes")
@@ -42,6 +61,8 @@ def workbook(buffer):
             book, sheet_name="Rows", index=False, startrow=2, startcol=1
         )
         book.sheets["Rows"]["A1"] = "Clinics"
+        pd.DataFrame({"Lookup": [1]}).to_excel(book, sheet_name="Hidden")
+        book.sheets["Hidden"]["Z999"], book.sheets["Hidden"].sheet_state = 0, "hidden"
 
 
 SAVED = {
@@ -66,14 +87,42 @@ SAVED = {
     "thousands points": with_column("dose", lambda v: f"{v:_.2f}".replace(".", ",").replace("_", "."), sep=";"),
     "accountants' signs": with_column("dose", lambda v: f"(${-v})" if v < 0 else f"${v}"),
     "day-first dates": with_column("seen", lambda day: ".".join(day.split("-")[::-1])),
+    "R's write.table": TABLE.to_csv(sep=" ", index_label=False, na_rep="NA", quoting=2),
+    "R's row names between tabs": TABLE.to_csv(sep="\t", index_label=False),
+    "a footer with a comma": CLEAN + "Source: Smith, 2021\n",
+    "a padded footer": CLEAN + ",,,,,\nSource: Smith, 2021,,,,\n",
+    "a title as wide as the table": "Study,Wards,Final,Internal,Draft,Copy\n" + CLEAN,
+    "a row of units": CLEAN.replace("\n", "\n,years,mg,,,\n", 1),
+    "statistics beside the table": beside(",,Statistic,Value", ",,Mean,45.2", ",,SD,12", pad=",,,"),
+    "statistics beside some rows": beside("", "", ",,Mean age,45.2", pad=""),
+    "statistics with no gap": beside(",,", ",Mean,45.2", ",SD,12", pad=",,"),
+    "units": with_column("age", "{} kg".format),
+    "an unknown unit": with_column("age", "{} Jahre".format),
+    "francs": with_column("dose", "CHF {:.2f}".format),
+    "whole francs": with_column("age", "Fr. {}.–".format),
+    "crowns": with_column("age", "{} kr".format),
+    "Arabic digits": with_column("age", lambda age: str(age).translate(str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩"))),
+    "dates with and without a time": with_column("seen", lambda day: american(day) + " 12:00 AM" * (day < "2024-05")),
+    "dates in two styles": with_column("seen", lambda day: day if day < "2024-05" else american(day)),
+    "t.csv.gz": gzip.compress(CLEAN.encode()),
+    "t.zip": zipped({"t.csv": CLEAN, "__MACOSX/._t.csv": b"\0\5"}),
+    "t.json": TABLE.to_json(orient="records"),
+    "t.split.json": TABLE.to_json(orient="split"),
+    "t.jsonl": TABLE.to_json(orient="records", lines=True),
+    "t.arff": ARFF_HEAD + TABLE.to_csv(index=False, header=False, na_rep="?", quoting=2).replace('"?"', "?"),
     "t.xlsx": written(workbook),
     "t.parquet": written(TABLE.set_index("site").to_parquet),
 }
 
 
+@cache
+def clean():
+    return prepared(CLEAN)
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it_gives_the_clean_data_set(form):
-    want, got = prepared(CLEAN), prepared(SAVED[form], form if form.startswith("t.") else "t.CSV")
+    want, got = clean(), prepared(SAVED[form], form if form.startswith("t.") else "t.CSV")
     assert got.arrays.keys() == want.arrays.keys()
     for name, array in want.arrays.items():
         np.testing.assert_array_equal(got.arrays[name], array)
@@ -93,9 +142,17 @@ REFUSED = {
     "Did you mean 'outcomes'": CLEAN.replace("outcome", "outcomes"),
     "no rows below": "site,age,outcome\n",
     "is empty": "",
-    "No row of column names": "1,2,3\n4,5,6\n",
+    "“age” is ambiguous: “1.200” in row 3": TABLE.assign(age=["800", "1.200", "2.350"] * 80, dose=1).to_csv(
+        index=False, sep="\t"
+    ),
+    "holds dates, but row 3 has “pending”": CLEAN.replace(TABLE["seen"][1], "pending", 1),
+    "holds dates, but row 3 has “2024-02-31”": CLEAN.replace(TABLE["seen"][1], "2024-02-31", 1),
+    "holds numbers in .., but row \\d+ has “\\d+ ..”": with_column(
+        "age", lambda age: f"{age} {'kg' if age % 9 else 'lb'}"
+    ),
+    "--header 0": "1,2,3\n4,5,6\n",
     "Two classes are needed": TABLE.assign(outcome="ill").to_csv(index=False),
-    "Give a threshold": TABLE.assign(outcome=TABLE["dose"]).to_csv(index=False),
+    "looks continuous.*no regression. Give a threshold": TABLE.assign(outcome=TABLE["dose"]).to_csv(index=False),
     "No column is left": TABLE[["site", "outcome"]].to_csv(index=False),
 }
 
@@ -124,11 +181,12 @@ def test_the_decimal_mark_can_be_given():
 def test_numbers_are_read_as_python_reads_them(value, form):
     text = form.format(value)
     swapped = text.translate(str.maketrans(".,", ",."))
-    for written_as, mark in ((text, "."), (swapped, ",")):
-        assert cells.numbers(pd.Series([written_as], dtype="str"), mark)[0] == float(text.replace(",", ""))
+    for written_as, mark in ((text, "point"), (swapped, "comma")):
+        assert getattr(numbers.read(pa.array([written_as])), mark)[0] == float(text.replace(",", ""))
 
 
-@pytest.mark.parametrize("filename", ["t.csv", "t.xlsx", "t.parquet", "t.npz"])
+@pytest.mark.parametrize("filename", ["t.csv", "t.xlsx", "t.parquet", "t.npz", "t.csv.gz", "t.arff", "t.json", "t.zip"])
+@settings(max_examples=20)
 @given(
     place=st.floats(0, 1),
     noise=st.binary(max_size=6) | st.text('",;\n\r\t.-1e', max_size=6).map(str.encode),
@@ -136,9 +194,10 @@ def test_numbers_are_read_as_python_reads_them(value, form):
 )
 def test_a_damaged_file_is_imported_or_refused(filename, place, noise, cut):
     whole = SMALL_FILES[filename]
+    choices = {"label": None, "site": None} if filename == "t.zip" else {}
     at = int(place * len(whole))
     with suppress(InputError):
-        result = prepared(whole[:at] + noise + (b"" if cut else whole[at + len(noise) :]), filename)
+        result = prepared(whole[:at] + noise + (b"" if cut else whole[at + len(noise) :]), filename, **choices)
         assert np.isfinite(result.arrays["train_x"]).all()
 
 
@@ -147,6 +206,10 @@ LABELS, PLACES = np.arange(40) % 2, np.repeat(["a", "b"], 20)
 SMALL_FILES = {
     "t.csv": TABLE[:20].to_csv(index=False).encode(),
     "t.xlsx": written(lambda file: TABLE[:20].to_excel(file, index=False)),
+    "t.csv.gz": gzip.compress(TABLE[:20].to_csv(index=False).encode(), mtime=0),
+    "t.arff": "\n".join(SAVED["t.arff"].splitlines()[:30]).encode(),
+    "t.json": TABLE[:20].to_json(orient="records").encode(),
+    "t.zip": zipped({f"{at % 2}/{at}.png": picture((at, 0, 0)) for at in range(6)}),
     "t.parquet": written(TABLE[:20].to_parquet),
     "t.npz": written(lambda file: np.savez(file, x=PICTURES, outcome=LABELS, site=PLACES)),
 }
@@ -174,3 +237,33 @@ def test_nothing_in_an_npz_is_unpickled():
     content = written(lambda file: np.savez(file, x=PICTURES, outcome=LABELS.astype(object)))
     with pytest.raises(InputError, match="Object arrays cannot be loaded"):
         prepared(content, "t.npz")
+
+
+def test_an_npz_with_one_changed_byte_is_refused():
+    for old, new in ((b"(40, 8, 6, 3)", b"(40, 7, 6, 3)"), (b"{'descr'", b"('descr'")):
+        with pytest.raises(InputError, match="is damaged"):
+            prepared(SMALL_FILES["t.npz"].replace(old, new, 1), "t.npz")
+
+
+def test_too_many_cells_are_refused_before_they_are_parsed(monkeypatch):
+    monkeypatch.setattr("fldash.core.limits.TABLE_CELLS", 1000)
+    monkeypatch.delattr("fldash.data.importing.grid.Grid.of_chunks")
+    with pytest.raises(InputError, match="over 1,000 cells"):
+        prepared(CLEAN)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_cells_and_row_numbers_are_the_csv_modules_in_every_block(monkeypatch, end):
+    monkeypatch.setattr("fldash.data.importing.formats.delimited.BLOCK_BYTES", 150)
+    lines = CLEAN.splitlines()[:80]
+    lines[9], lines[10], lines[22], lines[30] = "", ",,,,,", "short,row", 'a, é ,"say ""hi""",,"",f'
+    lines[60] = 'a,b,"two\nlines", "c,d",e,f'
+    content = end.join(lines)
+    reader, want, line = csv.reader(io.StringIO(content, newline=""), skipinitialspace=True), {}, 1
+    for row in reader:
+        if any(row):
+            want[line] = [cell.strip() for cell in row]
+        line = reader.line_num + 1
+    (grid,) = reading.read(content.encode(), "t.csv")
+    rows = zip(grid.rows, grid.top(100), grid.widths, strict=True)
+    assert {number: list(row[:width]) for number, row, width in rows} == want

@@ -1,0 +1,149 @@
+"""The files in what a user hands over: paths, folders, uploads and zips. Nothing is unpacked onto the disk."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from fldash.core import limits
+from fldash.core.errors import InputError
+from fldash.data.importing import guards
+
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+ZIP_LEVELS = 2
+
+
+class File(NamedTuple):
+    name: str
+    """With the folders and zips that it lies in, set apart by slashes."""
+    size: int
+    load: Callable[[], bytes]
+    is_chosen: bool = False
+    """Whether the user named this very file, and not a folder or zip that holds it."""
+
+    @property
+    def path(self) -> PurePosixPath:
+        """Without the ending of a compression."""
+        path = PurePosixPath(self.name)
+        return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+
+    @property
+    def extension(self) -> str:
+        return self.path.suffix.lower().removeprefix(".")
+
+    def read(self) -> bytes:
+        guards.check_file_size(self.name, self.size)
+        content = self.load()
+        if opener := COMPRESSIONS.get(PurePosixPath(self.name).suffix.lower()):
+            with guards.opening(self.name, "a compressed file"), opener(io.BytesIO(content)) as stream:
+                unpacked = io.BytesIO()
+                while block := stream.read(2**24):
+                    unpacked.write(block)
+                    guards.check_file_size(f"{self.name}, unpacked,", unpacked.tell())
+                content = unpacked.getvalue()
+        if not content:
+            raise InputError(f"{self.name} is empty.")
+        return content
+
+
+def at_paths(paths: Sequence[Path]) -> list[File]:
+    whole = list(dict.fromkeys(Path(os.path.normpath(path.absolute())) for path in paths))
+    is_alike = len({path.name for path in whole}) < len(whole)
+    shared = Path(os.path.commonpath(whole)) if is_alike else None
+    try:
+        return _gathered(file for path in whole for file in _at(path, shared or path.parent))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def uploaded(contents: Iterable[tuple[str, bytes]]) -> list[File]:
+    """The names of an uploaded folder's files hold their paths."""
+    files = (File(name, len(content), partial(bytes, content), "/" not in name) for name, content in contents)
+    return _gathered(file for file in files if file.is_chosen or not _is_litter(file.name))
+
+
+def _is_litter(name: str) -> bool:
+    """What systems and programs leave beside a user's files."""
+    parts = [part for part in name.lower().split("/") if part not in (".", "..")]
+    return any(part.startswith((".", "~$")) or part in LITTER for part in parts)
+
+
+def _on_disk(path: Path, top: Path, *, is_chosen: bool) -> File:
+    def load() -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+    name = os.fsencode(path.relative_to(top).as_posix()).decode(errors="replace")
+    return File(name, path.stat().st_size if is_chosen or path.exists() else 0, load, is_chosen)
+
+
+def _at(path: Path, top: Path, above: tuple[Path, ...] = ()) -> Iterator[File]:
+    if not path.is_dir():
+        if not above or path.is_file() or not path.exists():  # the last is a broken link, which is reported
+            yield _on_disk(path, top, is_chosen=not above)
+    elif (real := path.resolve()) not in above:  # a link can lead in a circle
+        for entry in path.iterdir():
+            if not _is_litter(entry.name):
+                yield from _at(entry, top, (*above, real))
+
+
+def _member_name(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    with suppress(UnicodeError):  # macOS writes UTF-8, and does not say so
+        name = name if member.flag_bits & 0x800 else name.encode("cp437").decode()
+    return name.replace("\\", "/")
+
+
+def _unzipped(file: File, levels: int) -> Iterator[File]:
+    if file.extension in ("tar", "tgz", "7z", "rar") and file.is_chosen:
+        raise InputError(f"Of archives, only zips can be imported. Unpack {file.name}, and import the folder.")
+    if file.extension != "zip" or not levels:
+        yield file
+        return
+    with guards.opening(file.name, "a zip"):
+        archive = zipfile.ZipFile(io.BytesIO(file.read()))
+    guards.check_unpacked_size(sum(member.file_size for member in archive.infolist()))
+
+    def load(member: zipfile.ZipInfo) -> bytes:
+        with guards.opening(_member_name(member), f"a part of {file.name}"), archive.open(member) as stream:
+            return stream.read(member.file_size)
+
+    for member in archive.infolist():
+        name = _member_name(member)
+        if member.flag_bits & 1:
+            raise InputError(f"{file.name} needs a password. Unpack it, and import the folder.")
+        if name and not name.endswith("/") and not _is_litter(name):
+            inner = File(f"{file.path.with_suffix('')}/{name}", member.file_size, partial(load, member))
+            yield from _unzipped(inner, levels - 1)
+
+
+def _gathered(found: Iterable[File]) -> list[File]:
+    """In order of name, so that the order in which they were given does not matter."""
+    files, size = [], 0
+    for outer in found:
+        for file in _unzipped(outer, ZIP_LEVELS):
+            files.append(file)
+            size += file.size
+            guards.check_unpacked_size(size)
+            if len(files) > limits.IMPORTED_FILES:
+                raise InputError(f"There are over {limits.IMPORTED_FILES:,} files, the limit. Import a sample.")
+    if not files:
+        raise InputError("There are no files in it, other than hidden ones.")
+    return sorted(files, key=lambda file: file.name)
+
+
+def below_shared_folder(folders: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Each list of folders without those that all begin with."""
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False)))
+    return [names[shared:] for names in folders]

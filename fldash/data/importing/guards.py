@@ -1,0 +1,50 @@
+"""What every reader of files needs: limits on size, and a message in place of a parser's failure."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fldash.core import limits
+from fldash.core.errors import InputError
+
+
+@contextmanager
+def opening(name: str, kind: str) -> Iterator[None]:
+    """On damaged bytes, parsers raise errors of nearly every class. Those written in Rust panic."""
+    try:
+        yield
+    except BaseException as error:
+        is_failure = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if isinstance(error, InputError) or not is_failure:
+            raise
+        raise InputError(f"{name} cannot be opened as {kind}: {cause(error)}.") from error
+
+
+def cause(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except (TypeError, ValueError):  # liac-arff formats its message with the file's own text in it
+        text = ""
+    return "".join(filter(str.isprintable, text[:200])).rstrip(". ") or type(error).__name__
+
+
+def check_cells(count: int) -> None:
+    if count > limits.TABLE_CELLS:
+        raise InputError(f"The table has over {limits.TABLE_CELLS:,} cells, which is the limit. Import a sample of it.")
+
+
+def check_file_size(name: str, size: int) -> None:
+    if size > limits.DATA_FILE_MB * 2**20:
+        raise InputError(f"A file can be {limits.DATA_FILE_MB:,} MB at most, and {name} is more. Import a sample.")
+
+
+def check_unpacked_size(size: int) -> None:
+    if size > limits.UNPACKED_MB * 2**20:
+        raise InputError(f"Unpacked, this is over {limits.UNPACKED_MB:,} MB, which is the limit. Import a sample.")
+
+
+def check_zipped(content: bytes) -> None:
+    """For workbooks and NPZ files, which are zips inside."""
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        check_unpacked_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()))
