@@ -1,6 +1,7 @@
 """A file for each site."""
 
 import gzip
+import io
 import json
 
 import numpy as np
@@ -77,3 +78,11 @@ def test_limits_hold_for_what_is_packed(monkeypatch, limit, value, message):
     monkeypatch.setattr(f"fldash.core.limits.{limit}", value)
     with pytest.raises(InputError, match=message):
         imported_from({"t.zip": zipped(FILES | {"A.csv": bytes(2**21)})}, label="outcome")
+
+
+def test_a_terminal_that_knows_only_ascii_gets_the_summary(cli, tmp_path, monkeypatch):
+    (path := tmp_path / "wards.zip").write_bytes(zipped(FILES))
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        assert cli("data", "add", path, "--label", "outcome").code == 0
+    assert b"Z?rich" in terminal.buffer.getvalue()
