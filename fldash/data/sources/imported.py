@@ -40,14 +40,14 @@ class ImportedSource(DataSource):
 
 
 @lru_cache(maxsize=256)
-def source(name: str, sites: tuple[str, ...], is_image: bool) -> type[DataSource]:
+def source(name: str, sites: tuple[str, ...], is_table: bool) -> type[DataSource]:
     class Source(ImportedSource):
         """Data that you imported."""
 
         partition: SerializeAsAny[Partition] = Field(
             default_factory=Site if sites else Iid, title="Split", description="How the rows are shared among clients."
         )
-        standardize: bool = Field(not is_image, title="Standardize", description="Shift and scale to mean 0, spread 1.")
+        standardize: bool = Field(is_table, title="Standardize", description="Shift and scale to mean 0, spread 1.")
 
     # Named only now, or it would register itself for good, in every home folder.
     Source.name, Source.title, Source.site_names = name, name, sites
@@ -60,7 +60,8 @@ def _sources() -> list[type[DataSource]]:
     for name, path in imported_files.paths().items():
         with suppress(InputError, OSError):
             about = imported_files.about(path)
-            sources.append(source(name, tuple(about["sites"]), len(about["shape"]) == 3))
+            is_table = len(about["shape"]) != 3 and not about.get("is_text")
+            sources.append(source(name, tuple(about["sites"]), is_table))
     return sources
 
 

@@ -59,7 +59,7 @@ def compute(job: Job, data: Dataset) -> dict[str, Any]:
 def _play(job: Job, data: Dataset) -> dict[str, Any]:
     values = job.experiment
     if (name := values["data"]["name"]) not in imported.names_in_code():  # imported, and on no disk here
-        source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.is_image)
+        source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.kind == "tables")
         values = values | {"data": source.parse(values["data"])}
     plan = preflight(Experiment.parse(values), data)
     own = versions(plan, 1)
