@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fldash.cli import audit, catalog, dashboard, data, manage, run, share, sweep
+from fldash.cli import audit, catalog, dashboard, data, manage, recommend, run, share, sweep
 from fldash.cli.output import errors
 from fldash.core.errors import InputError
 from fldash.runs import StorageError
@@ -32,6 +32,7 @@ for command in (
     catalog.check,
 ):
     app.command()(command)
+data.app.command()(recommend.recommend)
 app.add_typer(data.app, name="data")
 
 

@@ -12,8 +12,7 @@ from rich.table import Table
 
 from fldash.cli.manage import warn
 from fldash.cli.output import AsJson, errors, out, print_json, printable, progress_bar
-from fldash.cli.share import Force
-from fldash.cli.sweep import print_table, run_sweep
+from fldash.cli.sweep import print_table
 from fldash.core.errors import InputError
 from fldash.data import imported_files
 from fldash.runs import StorageError, open_store
@@ -138,17 +137,3 @@ def _warn_of_dependents(name: str) -> None:
         warn(open_store().data_warnings(name))
     except StorageError as error:
         warn([f"Which runs rest on '{name}' cannot be told. {error}"])
-
-
-@app.command()
-def recommend(
-    name: Name,
-    every_defense: Annotated[bool, typer.Option("--all", help="Try the whole catalog, not a shortlist.")] = False,
-    folder: Annotated[Path | None, typer.Option("--out", help="Write the report and tables into this folder.")] = None,
-    force: Force = False,
-    as_json: AsJson = False,
-) -> None:
-    """Rank the defenses on this data, with each site compromised in turn."""
-    from fldash.studies.recommend import sweep_for
-
-    run_sweep(sweep_for(name, every_defense=every_defense), out=folder, force=force, as_json=as_json)

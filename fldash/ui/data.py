@@ -8,7 +8,7 @@ from fldash.core.access import is_read_only
 from fldash.core.errors import InputError
 from fldash.data import DataSource, imported_files
 from fldash.data.importing import summary
-from fldash.ui import actions, importer
+from fldash.ui import actions, importer, recommend
 from fldash.ui.shell import errors_shown, in_columns, literal, plain
 
 
@@ -63,10 +63,7 @@ def _imported(name: str, path: Path) -> None:
         with st.expander("Its sites, columns and warnings" if about["columns"] else "Its sites and warnings"):
             importer.show_summary(about)
         if not is_read_only():
-            help = "Runs the usual defenses against three attacks, with each site compromised in turn."
-            if heading.button("Which defense for us?", f"ask-{name}", help, type="primary"):
-                with errors_shown(), st.spinner("Queueing the runs"):
-                    actions.open_page("arena", sweep=actions.recommend(name))
+            recommend.buttons(name, heading)
             if heading.button("New experiment", f"try-{name}"):
                 actions.edit(_draft(name, about["sites"]))
     if not is_read_only() and heading.button("Remove", f"remove-{name}"):

@@ -1,0 +1,14 @@
+"""The way from an imported data set to its recommendation."""
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from fldash.ui import actions
+from fldash.ui.shell import errors_shown
+
+
+def buttons(name: str, place: DeltaGenerator) -> None:
+    help = "Runs the usual defenses against three attacks, with each site compromised in turn."
+    if place.button("Which defense for us?", f"ask-{name}", help, type="primary"):
+        with errors_shown(), st.spinner("Queueing the runs"):
+            actions.open_page("arena", sweep=actions.recommend(name))
