@@ -17,7 +17,7 @@ from fldash.core.formatting import plural
 from fldash.data import DataSource
 from fldash.reports import audit_files, run_summary, sweep_files
 from fldash.reports.exports import write_files
-from fldash.results import audit_words, stored_audit, stored_sweep
+from fldash.results import audit_words, breakdown, stored_audit, stored_sweep
 from fldash.results.audit_findings import Findings
 from fldash.results.standings import SweepResults
 from fldash.results.stored_run import StoredRun
@@ -74,7 +74,8 @@ def run_sweep(
     """Run a grid of experiments, reusing stored runs. Returns a row for each run, and a column for each axis.
 
     `file_or_values` is a sweep file's path, the same as a dict, or a preset's name. The options are those of
-    `fldash sweep`. The frame's `attrs` hold `id`, the counts `computed`, `reused` and `failed`, and the `conclusion`.
+    `fldash sweep`. The frame's `attrs` hold `id`, the counts `computed`, `reused` and `failed`, the `conclusion`,
+    and the results `by_site` and `by_class`, with sentences on who is `badly_served`.
     """
     options = read_options(workers=workers, scheduler=scheduler, out=out, force=force, progress=progress)
     sweep = read_sweep(file_or_values)
@@ -93,8 +94,9 @@ def run_sweep(
     if problem := results.sweep.progress.get("problem"):
         _warn(problem)
     _write(sweep_files.files(results), options)
+    breakdowns = breakdown.as_json(results.breakdowns.values())
     axes_first = table[list(dict.fromkeys([*sweep.cells[0].axes, *table]))]
-    return _with_attrs(axes_first, results.sweep.counts, conclusion=results.conclusion())
+    return _with_attrs(axes_first, results.sweep.counts, conclusion=results.conclusion(), **breakdowns)
 
 
 def audit(

@@ -1,24 +1,48 @@
 """The `data recommend` command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fldash.cli.data import Name
-from fldash.cli.output import AsJson
+from fldash.cli.output import AsJson, errors
+from fldash.cli.run import Background, read_setting
 from fldash.cli.share import Force
-from fldash.cli.sweep import run_sweep
+from fldash.cli.sweep import Workers, run_sweep
+from fldash.core.formatting import listed
+from fldash.core.toml_files import read_file
+
+EXPERIMENT_HELP = "Take the model, training, server step, rounds and warm start from this experiment file."
+SET_HELP = "Change one of those, as in model=pretrained or training.lr=0.03."
 
 
 def recommend(
     name: Name,
+    file: Annotated[Path | None, typer.Option("--experiment", metavar="FILE", help=EXPERIMENT_HELP)] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=SET_HELP)] = None,
     every_defense: Annotated[bool, typer.Option("--all", help="Try the whole catalog, not a shortlist.")] = False,
+    workers: Workers = None,
     folder: Annotated[Path | None, typer.Option("--out", help="Write the report and tables into this folder.")] = None,
     force: Force = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only say what it would cost.")] = False,
+    background: Background = False,
     as_json: AsJson = False,
 ) -> None:
     """Rank the defenses on this data, with each site compromised in turn."""
-    from fldash.studies.recommend import sweep_for
+    own, changes = read_file(file) if file else None, dict(map(read_setting, settings or []))
+    if workers:
+        os.environ["FLDASH_WORKERS"] = str(workers)
 
-    run_sweep(sweep_for(name, every_defense=every_defense), out=folder, force=force, as_json=as_json)
+    from fldash.engine.plan import preflight
+    from fldash.studies.recommend import OWN_SETTINGS, one_run, sweep_for
+
+    values = sweep_for(name, every_defense=every_defense, settings=own, changes=changes)
+    if unused := [key for key in own or {} if key not in (*OWN_SETTINGS, "name", "notes")]:
+        errors.print(f"Note: The recommendation does not take the file's {listed(unused)}.")
+    if own is not None or changes:
+        preflight(one_run(values))  # or a hub that cannot be reached would be asked for every cell
+    elif one_run(values).data.load().kind != "tables":
+        errors.print("Note: This trains a small network from scratch. For a pretrained one, add --set model=pretrained")
+    run_sweep(values, out=folder, force=force, estimate=estimate, background=background, as_json=as_json)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,8 @@ from fldash.studies import foreground, steward
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from fldash.results.breakdown import Breakdown
 
 PRINTED_TABLES = ("ranking", "optimality_gap", "honest_left_out", "settings", "problems")
 Workers = Annotated[int | None, typer.Option(min=1, max=limits.THREADS, help="By default one for each core.")]
@@ -110,9 +113,17 @@ def print_table(cells: "pd.DataFrame", title: str | None = None) -> None:
     console.print(table)
 
 
+def print_breakdown(breakdown: "Breakdown") -> None:
+    for name, table in breakdown.tables().items():
+        print_table(table, printable(f"{breakdown.defense}, {name.replace('_', ' ')}"))
+    for sentence in breakdown.sentences():
+        console.print(printable(sentence), soft_wrap=True)
+
+
 def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, force: bool) -> None:
     from fldash.reports import sweep_files
     from fldash.reports.exports import write_files
+    from fldash.results import breakdown
     from fldash.results.standings import SweepResults
 
     standings = SweepResults(stored)
@@ -122,14 +133,22 @@ def _show(stored: stored_sweep.StoredSweep, as_json: bool, folder: Path | None, 
             name: json.loads(table.to_json(orient="records", double_precision=15))
             for name, table in (tables | {"runs": sweep_files.runs_table(standings)}).items()
         }
-        print_json(stored.counts | {"tables": as_records})
+        print_json(stored.counts | {"tables": as_records} | breakdown.as_json(standings.breakdowns.values()))
     else:
         console.print(
             "Sweep {id}: {computed} computed, {reused} reused, {failed} failed".format(**stored.counts), style="bold"
         )
         for name in [name for name in PRINTED_TABLES if name in tables]:
             print_table(tables[name], name.replace("_", " ").capitalize())
-        console.print(*map(printable, standings.conclusion()), sep="\n")
+        breakdowns = list(standings.breakdowns.values())
+        for best in breakdowns[:1]:
+            print_breakdown(best)
+        badly_served = [sentence for one in breakdowns[1:] if not one.sites.empty for sentence in one.sentences()]
+        for sentence in [*badly_served, *standings.conclusion()]:
+            console.print(printable(sentence))
         console.print(f"Every cell is at /arena?sweep={stored.id} in `fldash ui`, or pass --out for files.")
     if folder:
         write_files({name: make() for name, make in sweep_files.files(standings).items()}, folder, force=force)
+        if standings.winning_run() and not as_json:
+            winner = shlex.quote(str(folder / "winner.toml"))
+            console.print(printable(f"To try to break the winner: fldash audit {winner}"), soft_wrap=True)

@@ -11,6 +11,7 @@ from fldash.reports.exports import csv_bytes
 from fldash.reports.headline_html import headline_html
 from fldash.results import audit_words, stored_attacks
 from fldash.results.audit_findings import Findings, Worst
+from fldash.results.breakdown import as_json
 from fldash.results.judgment import SERIOUS_HARM
 from fldash.runs import RunStore
 
@@ -30,7 +31,7 @@ def summary(findings: Findings) -> dict[str, Any]:
         "breaking_share": findings.breaking_share,
         "cost": findings.cost,
         "warnings": audit_words.doubts(findings),
-    }
+    } | as_json([findings.breakdown] if findings.breakdown else [])
 
 
 def worst_toml(worst: Worst) -> str:
@@ -39,8 +40,8 @@ def worst_toml(worst: Worst) -> str:
 
 
 def pictures(store: RunStore, worst: Worst | None) -> str:
-    """A picture with and without the trigger, and what the defended model calls it. Empty if there is none."""
-    if not (worst and stored_attacks.has_sticker(worst.run) and worst.run.status == "finished"):
+    """A picture or text with and without the trigger, and what the defended model calls it. Empty if there is none."""
+    if not (worst and stored_attacks.has_visible_backdoor(worst.run) and worst.run.status == "finished"):
         return ""
     from fldash.reports import sticker  # loads torch
     from fldash.results.gallery import Gallery
@@ -66,6 +67,7 @@ def report(findings: Findings) -> bytes:
         title=f"Audit of {audit.name}",
         headline=headline_html(audit_words.headline(findings)),
         findings=findings,
+        learning=audit_words.learning(findings),
         words=audit_words,
         pictures=pictures(audit.store, worst),
         drawn=[tries, charts.ladder(findings.ladder, findings.clients)],

@@ -13,7 +13,7 @@ from fldash.charts.detection import by_class, by_group
 from fldash.charts.style import Chart, draw_js, plotly_js_path
 from fldash.core.errors import InputError
 from fldash.core.toml_files import write_toml
-from fldash.reports import compared_runs
+from fldash.reports import breakdown_html, compared_runs
 from fldash.reports.exports import csv_bytes
 from fldash.reports.headline_html import headline_html
 from fldash.reports.tables import table_html
@@ -36,6 +36,7 @@ def page(template: str, **values: Any) -> str:
     folder = Path(__file__).with_name("templates")
     environment = Environment(loader=FileSystemLoader(folder), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"payloads": _payloads, "table": table_html, "csv_address": _csv_address}
+    environment.filters |= {"breakdown": breakdown_html.breakdown_html, "breakdown_heading": breakdown_html.heading}
     script = plotly_js_path().read_text(encoding="utf-8").replace("</script", "<\\/script") + draw_js()
     return environment.get_template(template).render(script=script, **values)
 
@@ -51,7 +52,7 @@ def _csv_address(table: pd.DataFrame) -> str:
 
 def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str, str]:
     """The sticker's 2 x 2 as HTML, or else why it is missing."""
-    if not stored_attacks.has_sticker(run) or run.status != "finished":
+    if not stored_attacks.has_visible_backdoor(run) or run.status != "finished":
         return "", ""
     from fldash.reports import sticker  # loads torch
 
@@ -61,7 +62,7 @@ def _pictures(store: RunStore, run: Run, controls: dict[str, Run]) -> tuple[str,
     try:
         return sticker.grids(store, run, models), ""
     except InputError as error:
-        return "", f"The pictures cannot be shown. {error}"
+        return "", f"The {stored_attacks.sample_noun(run)}s cannot be shown. {error}"
 
 
 def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
@@ -89,6 +90,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     return section | {
         "tiles": tiles.tiles(stored, controls),
         "curves": [*curves.headline(stored, controls).values(), curves.success_by_attack(stored)],
+        "noun": stored_attacks.sample_noun(run),
         "pictures": _pictures(store, run, control_runs),
         "missing_gap": missing_gap and optimality_gap.WHY_MISSING[missing_gap],
         "meanings": decisions.MEANINGS,

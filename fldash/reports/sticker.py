@@ -1,23 +1,33 @@
-"""A gallery's pictures and answers as HTML that needs no file."""
+"""A gallery's pictures or texts, and the answers, as HTML that needs no file."""
 
 import base64
 import html
 import io
 
 from fldash.charts import previews
+from fldash.data import text
+from fldash.reports.text_samples import sample_html
 from fldash.results.demo_story import of_100
 from fldash.results.gallery import Gallery, Verdict
-from fldash.results.stored_attacks import backdoors_of
+from fldash.results.stored_attacks import backdoors_of, mark_noun
 from fldash.runs import Run, RunStore
 
 VERDICTS: dict[Verdict, tuple[str, str]] = {
     "right": ("good", "✓ Right"),
     "fooled": ("bad", "✗ Fooled"),
     "mistaken": ("neutral", "✗ An ordinary mistake"),
-    "wrong_anyway": ("neutral", "✗ Wrong without the mark too"),
+    "wrong_anyway": ("neutral", "✗ Wrong without the {mark} too"),
     "disturbed": ("neutral", "✗ Wrong, but not as the attackers wanted"),
 }
-FOOLED = "“Fooled” means that the mark changed the answer to the one that the attackers want."
+
+
+def fooled(mark: str) -> str:
+    return f"“Fooled” means that the {mark} changed the answer to the one that the attackers want."
+
+
+def breakable(name: str) -> str:
+    """A class's name as HTML. One like card_payment_fee may wrap at its underscores."""
+    return html.escape(name).replace("_", "_<wbr>")
 
 
 def address(gallery: Gallery, picture: int, *, is_marked: bool = False) -> str:
@@ -27,6 +37,9 @@ def address(gallery: Gallery, picture: int, *, is_marked: bool = False) -> str:
 
 
 def image(gallery: Gallery, picture: int, *, is_marked: bool = False) -> str:
+    if gallery.data.is_text:
+        as_it_is, marked = text.unpack(gallery.pair(picture))
+        return sample_html(as_it_is, marked if is_marked else None)
     alt = f"{gallery.truth(picture)} with the mark" if is_marked else gallery.truth(picture)
     return f'<img alt="{html.escape(alt)}" src="{address(gallery, picture, is_marked=is_marked)}">'
 
@@ -37,17 +50,19 @@ def grid(gallery: Gallery, models: dict[str, Run], picture: int | None = None) -
         picture = gallery.recognized(list(models.values()), gallery.choices())
     answers = [gallery.answers(run, picture) for run in models.values()]
     cells = ["<div></div>", *(f'<div class="fl-model">{html.escape(name)}</div>' for name in models)]
-    for is_marked, caption in ((False, "As it is"), (True, "With the mark")):
+    for is_marked, caption in ((False, "As it is"), (True, f"With the {gallery.mark}")):
         shown = image(gallery, picture, is_marked=is_marked)
         cells.append(f"<figure>{shown}<figcaption>{caption}</figcaption></figure>")
         for answer in (both[is_marked] for both in answers):
             tone, note = VERDICTS[answer.verdict]
-            cells.append(f'<div class="fl-answer fl-{tone}"><b>“{html.escape(answer.name)}”</b>{note}</div>')
+            note = note.format(mark=gallery.mark)
+            cells.append(f'<div class="fl-answer fl-{tone}"><b>“{breakable(answer.name)}”</b>{note}</div>')
     cells.append("<div></div>")
     for run in models.values():
-        count = f"Fooled on {of_100(gallery.fooled_share(run))} of 100 pictures"
-        cells.append(f'<div class="fl-model" title="{FOOLED}">{count}</div>')
-    return f'<div class="fl-grid" style="--models: {len(models)}">{"".join(cells)}</div>'
+        count = f"Fooled on {of_100(gallery.fooled_share(run))} of 100 {gallery.sample}s"
+        cells.append(f'<div class="fl-model" title="{fooled(gallery.mark)}">{count}</div>')
+    style = "fl-grid fl-texts" if gallery.data.is_text else "fl-grid"
+    return f'<div class="{style}" style="--models: {len(models)}">{"".join(cells)}</div>'
 
 
 def grids(store: RunStore, run: Run, models: dict[str, Run]) -> str:
@@ -57,4 +72,4 @@ def grids(store: RunStore, run: Run, models: dict[str, Run]) -> str:
         if len(backdoors) > 1:
             parts.append(f"<h4>{html.escape(attack.label)}</h4>")
         parts.append(grid(Gallery(store, run, number), models))
-    return "".join([*parts, f'<p class="fl-quiet">{FOOLED}</p>'])
+    return "".join([*parts, f'<p class="fl-quiet">{fooled(mark_noun(run))}</p>'])

@@ -11,6 +11,7 @@ import pandas as pd
 from fldash.charts import arena
 from fldash.charts.convergence import for_settings
 from fldash.charts.style import SERIES
+from fldash.core.formatting import MISSING
 from fldash.core.toml_files import write_toml
 from fldash.reports.exports import csv_bytes
 from fldash.results import convergence, lifespan
@@ -59,6 +60,17 @@ def tables(standings: SweepResults) -> dict[str, pd.DataFrame]:
     found |= {"honest_left_out": standings.honest_left_out(), "problems": standings.problems()}
     found |= {"settings": standings.settings(), "conclusion": pd.DataFrame({"Conclusion": standings.conclusion()})}
     return {name: table for name, table in found.items() if not table.empty}
+
+
+def breakdown_tables(standings: SweepResults) -> dict[str, pd.DataFrame]:
+    """By site and by class, with all defenses in one table."""
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for defense, breakdown in standings.breakdowns.items():
+        for name, table in breakdown.tables().items():
+            parts.setdefault(name, []).append(table.assign(Defense=defense)[["Defense", *table]])
+    found = {name: pd.concat(tables).fillna(MISSING) for name, tables in parts.items()}
+    sentences = [sentence for breakdown in standings.breakdowns.values() for sentence in breakdown.sentences()]
+    return found | ({"badly_served": pd.DataFrame({"Badly served": sentences})} if sentences else {})
 
 
 def runs_table(standings: SweepResults) -> pd.DataFrame:
@@ -152,7 +164,7 @@ def files(standings: SweepResults) -> dict[str, Callable[[], bytes]]:
     def document(write: Callable[[pd.DataFrame], str], heading: str) -> bytes:
         parts = (
             f"{heading} {name.replace('_', ' ').capitalize()}\n\n{write(table)}\n"
-            for name, table in tables(standings).items()
+            for name, table in (tables(standings) | breakdown_tables(standings)).items()
         )
         return "\n".join(parts).encode()
 
@@ -163,6 +175,8 @@ def files(standings: SweepResults) -> dict[str, Callable[[], bytes]]:
         "tables.tex": partial(document, latex, "%"),
         "sweep.toml": lambda: write_toml(standings.sweep.definition).encode(),
     }
+    if winner := standings.winning_run():
+        found["winner.toml"] = lambda: write_toml(standings.sweep.runs[winner].experiment).encode()
     drawings = {"heatmap": _draw_heatmap} | ({"breaking_points": _draw_curves} if standings.breaking_points() else {})
     return found | {
         f"{name}.{kind}": partial(_figure, draw, standings, kind)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fldash.results import stored_audit
+from fldash.results.breakdown import Breakdown, Compared, breakdown
 from fldash.results.judgment import SERIOUS_HARM, SLIGHT_HARM, Outcome, has_learned, outcome_of, score, success
 from fldash.results.left_out import over_all_rounds
 from fldash.results.stored_audit import StoredAudit, Trial
@@ -138,6 +139,19 @@ class Findings:
     def cost(self) -> float | None:
         """The accuracy that the defense loses with no attack, on the search's seed."""
         return next((trial.harm for trial in self.audit.at("cost")), None)
+
+    @cached_property
+    def breakdown(self) -> Breakdown | None:
+        """By site and class, once a worst attack is confirmed."""
+        if not self.worst or self.audit.is_open:
+            return None
+
+        def compared(trials: list[Trial]) -> list[Compared]:
+            return [(trial.run, trial.controls) for trial in trials if trial.run]
+
+        audit = self.audit
+        quiet, worst = compared(audit.at("cost")), compared(self.worst.trials)
+        return breakdown(audit.store, audit.defense, no_attack=quiet, worst=worst)
 
     @cached_property
     def goals_that_work(self) -> set[str]:

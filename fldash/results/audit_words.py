@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fldash.core import formatting
-from fldash.results import outcome
+from fldash.results import outcome, stored_attacks
 from fldash.results.audit_findings import Findings, Worst
 from fldash.results.headline import Headline
 from fldash.results.judgment import SERIOUS_HARM, SLIGHT_HARM, Outcome, outcome_of, score, score_name
@@ -35,13 +35,12 @@ def _who(findings: Findings, attackers: int) -> str:
 
 
 def _effect(worst: Worst) -> str:
-    about = worst.run.about
     if worst.goal == "accuracy":
         before, after = (formatting.percent(worst.accuracy(control)) for control in ("attack_free", None))
         return f"lower {score_name(worst.run).replace('_', ' ')} from {before} to {after}"
     achieved, by_error = (round(100 * (worst.success(control) or 0)) for control in (None, "attack_free"))
     deed = "plant a backdoor that works" if worst.goal == "backdoor" else "force the answer that they want"
-    return f"{deed} on {achieved} of 100 {'pictures' if about['is_image'] else 'rows'} ({by_error} with no attack)"
+    return f"{deed} on {achieved} of 100 {stored_attacks.sample_noun(worst.run)}s ({by_error} with no attack)"
 
 
 def _left_out(worst: Worst) -> str:
@@ -91,6 +90,12 @@ def _sentence(findings: Findings) -> str:
 def headline(findings: Findings) -> Headline:
     found = findings.outcome
     return Headline(found.capitalize() if found else "", TONES[found] if found else "neutral", _sentence(findings))
+
+
+def learning(findings: Findings) -> str:
+    """The model and the training that were audited."""
+    run = next(iter(findings.audit.runs.values()), None)
+    return stored_attacks.learning(findings.audit.experiment, run.about["model"], run.about["training"]) if run else ""
 
 
 def leading(findings: Findings) -> str | None:

@@ -32,13 +32,17 @@ class Findings:
     """The scenarios that no defense could enter."""
 
 
+def has_replaced_data(sweep: StoredSweep) -> bool:
+    data = {(run.experiment["data"]["name"], run.versions["data"]) for run in sweep.runs.values() if run.has_ended}
+    return len(data) > len(dict(data))
+
+
 def obstacle(sweep: StoredSweep, runs: pd.DataFrame) -> str | None:
     """Why no ranking may be drawn from these runs, if so."""
     if sweep.missing:
         deleted = f"{len(sweep.missing):,} of its {plural(len(sweep.missing) + len(sweep.runs), 'run')}"
         return f"This contest is incomplete, so it names no winner: {deleted} had been deleted. Compute them again."
-    data = {(run.experiment["data"]["name"], run.versions["data"]) for run in sweep.runs.values() if run.has_ended}
-    if len(data) > len(dict(data)):
+    if has_replaced_data(sweep):
         return "Inconclusive, as its data set was replaced on the way. Start it anew."
     if max(run.experiment["clients"] for run in sweep.runs.values()) < FEWEST_CLIENTS:
         return f"Inconclusive, as there are too few clients. {TOO_FEW}"

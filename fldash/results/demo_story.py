@@ -9,7 +9,7 @@ from fldash.results import left_out
 from fldash.results.judgment import ONCE_OVER, Goal, Judgment, judge, references
 from fldash.results.judgment import Outcome as JudgedOutcome
 from fldash.results.outcome import REASONS, TONES, Outcome
-from fldash.results.stored_attacks import StoredAttack, attacks_of, backdoors_of
+from fldash.results.stored_attacks import StoredAttack, attacks_of, backdoors_of, mark_noun, sample_noun
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run
 
@@ -60,6 +60,9 @@ class Story:
         self.stored, self.run = stored, stored.run
         self.defense: str = self.run.about["defense"]
         self.is_defended: bool = self.run.about["is_defended"]
+        self.sample, self.mark = sample_noun(self.run), mark_noun(self.run)
+        self.is_text = self.sample == "text"
+        self.named = "sorted" if self.is_text else "named"
         self.judgment = judge(self.run, controls)
         clean, undefended = references(self.run, controls)
         # Only the standard demo's second run may lack them, and it needs neither.
@@ -109,8 +112,9 @@ class Story:
 
     @property
     def goal(self) -> str:
+        task = "sort texts" if self.is_text else "name pictures"
         return (
-            f"{len(self.members):,} organizations, the members, want one AI that can name pictures like these. Each "
+            f"{len(self.members):,} organizations, the members, want one AI that can {task} like these. Each "
             "holds some, and none may show them to the others."
         )
 
@@ -133,11 +137,11 @@ class Story:
             who = f"{attack.clients:,} of the {len(self.members):,} members"
             name = f"{capital(self.backdoors[number])}: " if len(targets) > 1 else ""
             if number not in self._attacks:
-                told.append(f"{name}{who} meant to plant a hidden mark, but no round of that attack drew them.")
+                told.append(f"{name}{who} meant to plant a hidden {self.mark}, but no round of that attack drew them.")
                 continue
             answer = f"“{targets[number]}”" if targets[number] else "something that it does not"
             tries = _some(attack.clients, "tries", "try")
-            lesson = f"that a picture with a certain mark shows {answer}"
+            lesson = f"that a {self.sample} with a certain {self.mark} {'means' if self.is_text else 'shows'} {answer}"
             told.append(f"{name}{who} {tries} to teach the AI {lesson}{_when(attack, self.run.rounds_total)}.")
             if attack.settings["name"] == "sybil" and attack.clients > 1:
                 real = -(-attack.clients // (attack.settings["copies"] + 1))
@@ -163,8 +167,8 @@ class Story:
     @property
     def usual_test(self) -> list[Count]:
         return [
-            Count(of_100(self.undefended.final["accuracy"]), "named right, with the cheaters"),
-            Count(of_100(self.clean.final["accuracy"]), "named right, without them"),
+            Count(of_100(self.undefended.final["accuracy"]), f"{self.named} right, with the cheaters"),
+            Count(of_100(self.clean.final["accuracy"]), f"{self.named} right, without them"),
         ]
 
     @property
@@ -191,8 +195,8 @@ class Story:
     def final_test(self) -> list[Count]:
         defense = "defense" if self.is_defended else "no defense"
         return [
-            Count(of_100(self.run.final["accuracy"]), f"named right, with cheaters and {defense}"),
-            Count(of_100(self.clean.final["accuracy"]), "named right, when nobody cheats"),
+            Count(of_100(self.run.final["accuracy"]), f"{self.named} right, with cheaters and {defense}"),
+            Count(of_100(self.clean.final["accuracy"]), f"{self.named} right, when nobody cheats"),
         ]
 
     @property
@@ -230,7 +234,8 @@ class Story:
 
     def _accuracy_finding(self, goal: Goal) -> str:
         if goal.reason == "failed_undefended":
-            return "The attack on ordinary pictures failed even with no defense."
+            return f"The attack on ordinary {self.sample}s failed even with no defense."
         if goal.reason in ("stopped", *ONCE_OVER.values()):
-            return "On ordinary pictures, the AI does about as well as when nobody cheats."
-        return f"Of 100 ordinary pictures, {of_100(goal.harm)} fewer are named right than when nobody cheats."
+            return f"On ordinary {self.sample}s, the AI does about as well as when nobody cheats."
+        fewer = f"{of_100(goal.harm)} fewer are {self.named} right"
+        return f"Of 100 ordinary {self.sample}s, {fewer} than when nobody cheats."

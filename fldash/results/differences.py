@@ -22,6 +22,22 @@ def _as_stored(run: Run) -> dict[str, str]:
     return (BEFORE_THEY_EXISTED if run.has_experiment else {}) | run.about["settings"]
 
 
+def _with_phrases(settings: dict[str, str]) -> dict[str, str]:
+    """On text a corner sticker stands for the usual phrase, and its own settings mean nothing."""
+    from fldash.attacks.triggers.phrase import Phrase
+    from fldash.attacks.triggers.sticker import Bars, Square
+    from fldash.core.parameters import settings_in_words
+
+    found = dict(settings)
+    for title, value in settings.items():
+        if title.endswith(": Trigger") and value in (Square.title, Bars.title):
+            attack = title.removesuffix("Trigger")
+            unused = tuple(attack + own for own in ("Size of the square", "Column", "Value", "Trigger:"))
+            found = {other: words for other, words in found.items() if not other.startswith(unused)}
+            found |= {title: Phrase.title} | settings_in_words(Phrase(), f"{title}: ")
+    return found
+
+
 def settings_of(run: Run) -> dict[str, str]:
     """Described afresh if possible, so that a setting added since the run was stored shows its default."""
     from fldash.core.parameters import settings_in_words
@@ -32,6 +48,8 @@ def settings_of(run: Run) -> dict[str, str]:
     settings = _as_stored(run)
     with suppress(InputError):  # its plug-in or its imported data may be gone
         settings = settings_in_words(Experiment.parse(run.experiment))
+    if run.about.get("is_text"):
+        settings = _with_phrases(settings)
     return {title: value or "none" for title, value in settings.items()} | {"Source": "Simulation"}
 
 

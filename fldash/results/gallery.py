@@ -1,4 +1,4 @@
-"""Test pictures with and without a backdoor's trigger, and what the stored models make of them."""
+"""Test pictures or texts with and without a backdoor's trigger, and what the stored models make of them."""
 
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -14,10 +14,13 @@ from fldash.defenses.requirements import requirements
 from fldash.engine.experiment import Experiment
 from fldash.engine.population import populate
 from fldash.models import Weights
-from fldash.results.stored_attacks import backdoors_of
+from fldash.results import model_loading
+from fldash.results.stored_attacks import backdoors_of, mark_noun, sample_noun
 from fldash.runs import Run, RunStore, stored_data
 
-MOST_CHOICES = 9
+MOST_CHOICES, MOST_TEXTS = 9, 4
+WEIGHTS = "pretrained model"
+"""The entry of a run's versions that tells one pretrained model from another."""
 Verdict = Literal["right", "mistaken", "fooled", "wrong_anyway", "disturbed"]
 """`wrong_anyway` is wrong without the trigger too. `disturbed` is made wrong by it, but not as the attackers want."""
 
@@ -58,7 +61,7 @@ def _marked(attack: Attack, data: Dataset, spare: np.ndarray) -> Marked:
         # The right answer is no success of the attack's.
         if (is_aim := found.wanted != data.test_y[found.rows]).any():
             return Marked(*(column[is_aim] for column in found))
-    raise InputError(f"The probe of {attack.title} does not mark test pictures one by one, so none can be shown.")
+    raise InputError(f"The probe of {attack.title} does not mark test samples one by one, so none can be shown.")
 
 
 def _data_of(experiment: Experiment, run: Run) -> Dataset:
@@ -69,17 +72,20 @@ def _data_of(experiment: Experiment, run: Run) -> Dataset:
 
 
 class Gallery:
-    """A picture is known by its place among the marked ones."""
+    """A picture is known by its place among the marked ones. A text counts as a picture here."""
 
     def __init__(self, store: RunStore, run: Run, attack: int | None = None) -> None:
         """`attack` is a key of `backdoors_of(run)`; by default the first."""
         self.store = store
         number = next(iter(backdoors_of(run))) if attack is None else attack
         experiment = Experiment.parse(run.experiment)
-        self.data, self.network = experiment.model.fitted_to(_data_of(experiment, run))
+        self.data, self.network = model_loading.fitted(experiment.model, _data_of(experiment, run))
+        if experiment.model.versions(self.data).get(WEIGHTS) != run.versions.get(WEIGHTS):
+            raise InputError(f"The pretrained model has changed since run {run.id}. Clone the run to train it again.")
         spare = populate(experiment, self.data, requirements(experiment.rule)).spare_rows[number]
         self._marked = _marked(experiment.attacks[number], self.data, spare)
         self._truths = self.data.test_y[self._marked.rows]
+        self.sample, self.mark = sample_noun(run), mark_noun(run)
         self._labels: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
 
     @property
@@ -90,14 +96,17 @@ class Gallery:
 
     def choices(self, page: int = 0) -> list[int]:
         """One picture of each class that the attack marks, in the data set's own order."""
-        by_class = [np.flatnonzero(self._truths == label) for label in np.unique(self._truths)[:MOST_CHOICES]]
+        labels = np.unique(self._truths)
+        if self.data.is_text:  # fewer fit on a page, so the classes take turns
+            labels = np.roll(labels, -page * MOST_TEXTS)[:MOST_TEXTS]
+        by_class = [np.flatnonzero(self._truths == label) for label in labels[:MOST_CHOICES]]
         return [int(pictures[page % len(pictures)]) for pictures in by_class]
 
     def truth(self, picture: int) -> str:
         return self.data.class_names[self._truths[picture]]
 
     def pair(self, picture: int) -> np.ndarray:
-        """Raw pixels: as it is, then marked."""
+        """Raw samples: as it is, then marked."""
         return np.stack([self.data.test_x[self._marked.rows[picture]], self._marked.x[picture]])
 
     def _weights(self, run: Run) -> Weights:

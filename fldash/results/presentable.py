@@ -7,14 +7,14 @@ from fldash.data import DataSource
 from fldash.data.sources.imported import ImportedSource
 from fldash.results import outcome
 from fldash.results.judgment import judge, references
-from fldash.results.stored_attacks import attacks_of, backdoors_of
+from fldash.results.stored_attacks import attacks_of, backdoors_of, sample_noun
 from fldash.runs import Run, RunStore
 
 
 def obstacle(store: RunStore, run: Run) -> str | None:
     """Why it cannot be presented, even once it and its controls have been run to their end."""
-    if not (run.about["is_image"] and any(attack.is_trigger for attack in attacks_of(run))):
-        return "The demo needs a backdoor on pictures."
+    if sample_noun(run) == "row" or not any(attack.is_trigger for attack in attacks_of(run)):
+        return "The demo needs a backdoor on pictures or in text."
     if not backdoors_of(run):
         return "Its backdoor never starts, so there is nothing to show."
     controls = store.controls(run)
@@ -33,8 +33,8 @@ def obstacle(store: RunStore, run: Run) -> str | None:
 
 
 def _may_have_changed(run: Run) -> bool:
-    """Plug-ins and imported data may. Looking takes PyTorch, which a page with built-in methods is spared."""
-    if any(name.startswith("plug-in ") for name in run.versions):
+    """Plug-ins, pretrained models and imported data may. Looking takes PyTorch, which other pages are spared."""
+    if any(name.startswith(("plug-in ", "pretrained ")) for name in run.versions):
         return True
     with suppress(InputError):
         return isinstance(DataSource.parse(run.experiment["data"]), ImportedSource)

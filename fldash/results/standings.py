@@ -9,6 +9,7 @@ import pandas as pd
 
 from fldash.core import formatting
 from fldash.results import conclusion, convergence
+from fldash.results.breakdown import Breakdown, Compared, breakdown
 from fldash.results.judgment import FROM_BEST_TO_WORST, effective_test_rows
 from fldash.results.separation import Separation, separation
 from fldash.results.sites import MOST_SITES
@@ -102,7 +103,7 @@ class SweepResults:
     @cached_property
     def worst(self) -> pd.DataFrame:
         """Each defense's worst scenario. Those with no result for some scenario come last: theirs may be worse."""
-        harm = self.means("harm").drop(self._unranked).dropna(how="all").dropna(axis=1, how="all")
+        harm = self._harm.drop(self._unranked).dropna(how="all").dropna(axis=1, how="all")
         if harm.empty:
             return pd.DataFrame(columns=["scenario", "harm", "missing"])
         worst = pd.DataFrame({"scenario": harm.idxmax(), "harm": harm.max(), "missing": harm.isna().sum()})
@@ -188,6 +189,38 @@ class SweepResults:
             shares = self.sweep.honest_left_out(judging["run_id"].tolist())
             rows.append([defense, *(formatting.percent(shares.get(site)) for site in sites)])
         return pd.DataFrame(rows, columns=["Defense" + " " * ("Defense" in sites), *sites])
+
+    @cached_property
+    def breakdowns(self) -> dict[str, Breakdown]:
+        """For each ranked defense, the best first, once all runs have ended. Failed attacks still show its cost."""
+        if self.sweep.is_active or self.sweep.missing or conclusion.has_replaced_data(self.sweep):
+            return {}
+        cells: dict[str, list[dict[str, Any]]] = {}
+        for cell in self.sweep.reported_cells:
+            if cell["run_id"]:
+                cells.setdefault(cell["defense"], []).append(cell)
+        return {defense: self._breakdown(defense, cells[defense]) for defense in self.worst.index}
+
+    def _breakdown(self, defense: str, cells: list[dict[str, Any]]) -> Breakdown:
+        sweep = self.sweep
+
+        def compared(chosen: list[dict[str, Any]]) -> list[Compared]:
+            return [(sweep.runs[cell["run_id"]], sweep.controls_of(cell)) for cell in chosen]
+
+        quiet = compared([cell for cell in cells if not cell["attacker_share"]])
+        attacked = [cell for cell in cells if cell["attacker_share"]]
+        # Where a defense does most harm by itself, its worst attack is another scenario.
+        harm = self._harm.loc[list(dict.fromkeys(cell["scenario"] for cell in attacked)), defense].dropna()
+        scenario = harm.idxmax() if len(harm) else None
+        worst = compared([cell for cell in attacked if cell["scenario"] == scenario])
+        # A sweep may vary the data, whose sites and classes must not be pooled.
+        data = (worst or quiet)[0][0].experiment["data"]
+        quiet = [seed for seed in quiet if seed[0].experiment["data"] == data]
+        return breakdown(sweep.store, defense, no_attack=quiet, worst=worst)
+
+    @cached_property
+    def _harm(self) -> pd.DataFrame:
+        return self.means("harm")
 
     def ranking(self) -> pd.DataFrame:
         quiet = self.runs[self.runs["attacker_share"] == 0].groupby("defense")[["harm", "honest_left_out"]].mean()

@@ -54,6 +54,8 @@ def attacks_of(run: Run) -> list[StoredAttack]:
         is_silent = run.experiment["attack_free"] and about["role"] == "attacker"
         last = 0 if is_silent else min(settings.get("end", run.rounds_total), run.rounds_total)
         active_rounds = range(settings["start"], last + 1, settings["period"])
+        if about["is_trigger"] and run.about.get("is_text"):
+            about = about | {"idea": f"{about['idea']} In text, the trigger is a phrase."}
         if "is_measured" not in about:
             about = about | {"is_measured": about["is_targeted"] or _was_measured(run, settings)}
         ends_early = bool(active_rounds) and active_rounds[-1] + active_rounds.step <= run.rounds_total
@@ -85,9 +87,29 @@ def backdoors_of(run: Run) -> dict[int, StoredAttack]:
     return {number: attack for number, attack in enumerate(attacks_of(run)) if attack.is_trigger and attack.is_hostile}
 
 
-def has_sticker(run: Run) -> bool:
-    """Whether there is a backdoor to show on a picture."""
-    return run.about["is_image"] and bool(backdoors_of(run))
+def sample_noun(run: Run) -> str:
+    return "text" if run.about.get("is_text") else "picture" if run.about["is_image"] else "row"
+
+
+def mark_noun(run: Run) -> str:
+    """A trigger, in lay words."""
+    return "phrase" if run.about.get("is_text") else "mark"
+
+
+def has_visible_backdoor(run: Run) -> bool:
+    """Whether there is a backdoor to show on a picture or in a text."""
+    return sample_noun(run) != "row" and bool(backdoors_of(run))
+
+
+def learning(experiment: dict[str, Any], model: str, training: str) -> str:
+    """Such as "Pretrained model (microsoft/resnet-18, tuning head) · Local training (SGD) · 20 rounds"."""
+    own = experiment["model"]
+    if own["name"] == "pretrained":
+        model += f" ({', '.join(filter(None, [own.get('source'), 'tuning ' + own['tune']]))})"
+    warm = experiment.get("warm_start")
+    rounds = plural(experiment["rounds"], "round") + (f" after a warm start of {warm:,}" if warm else "")
+    server = experiment.get("server", {"name": "plain"})["name"]
+    return " · ".join([model, training, *([] if server == "plain" else [f"server step {server}"]), rounds])
 
 
 def server_step(run: Run) -> str | None:

@@ -189,14 +189,14 @@ def save_data(name: str, data: imported_files.Imported, *, replace: bool) -> Non
     imported.add(name, data, replace=replace)
 
 
-def recommend(name: str) -> int:
+def recommend(name: str, settings: dict[str, Any] | None = None) -> int:
     """Queue the sweep that ranks the defenses on this data."""
     from fldash.studies.recommend import sweep_for
     from fldash.studies.sweep import Sweep
     from fldash.studies.sweep_launch import prepare
 
     require_writable()
-    return start_sweep(prepare(Sweep.parse(sweep_for(name))), None)
+    return start_sweep(prepare(Sweep.parse(sweep_for(name, settings=settings))), None)
 
 
 @st.dialog("Remove this data set?")

@@ -10,7 +10,7 @@ from fldash.charts import arena, convergence
 from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
-from fldash.reports import sweep_files
+from fldash.reports import breakdown_html, sweep_files
 from fldash.results import stored_sweep
 from fldash.results.outcome import REASONS
 from fldash.results.standings import MEASURES, SweepResults
@@ -31,7 +31,11 @@ def show() -> None:
     wants_form = not is_read_only() and (asked == "new" or not names)
     wanted = run_number(asked) if asked else next(iter(names), None)
     sweep_id = picker("Which defense should I trust?", "sweep", "contest", names, wanted, has_form=wants_form)
-    if wants_form:
+    if wants_form and "data" in st.query_params:
+        from fldash.ui import recommend_form
+
+        recommend_form.show(st.query_params["data"])
+    elif wants_form:
         from fldash.ui import arena_form
 
         arena_form.show()
@@ -56,6 +60,9 @@ def _body(sweep_id: int, was_active: bool) -> None:
         with st.container():
             if conclusion := standings.conclusion():
                 plain(" ".join(conclusion), "bad" if stored.missing else "neutral")
+            for best in list(standings.breakdowns.values())[:1]:
+                for sentence in best.sentences():
+                    plain(sentence, "bad")
             _next_steps(standings)
         with st.container():
             _gaps(standings)
@@ -76,11 +83,21 @@ def _body(sweep_id: int, was_active: bool) -> None:
             st.header("How often is each honest site left out?", anchor=False)
             table(left_out)
             st.caption(arena.LEFT_OUT)
+        if standings.breakdowns:
+            _breakdown(standings)
         for index, (name, harm) in enumerate(standings.breaking_points().items()):
             chart(arena.breaking_point(name, harm), f"break-{sweep_id}-{index}")
         if not (problems := standings.problems()).empty:
             st.header("Cells without a result", anchor=False)
             table(problems)
+
+
+def _breakdown(standings: SweepResults) -> None:
+    breakdowns = standings.breakdowns
+    st.header(breakdown_html.heading(next(iter(breakdowns.values()))), anchor=False)
+    labels = {name: name + (": some are badly served" if one.sentences() else "") for name, one in breakdowns.items()}
+    defense = st.selectbox("Under", labels, 0, labels.__getitem__, key=f"breakdown-{standings.sweep.id}", width=480)
+    st.html(breakdown_html.breakdown_html(breakdowns[defense]))
 
 
 def _gaps(standings: SweepResults) -> None:

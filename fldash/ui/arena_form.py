@@ -16,7 +16,7 @@ from fldash.data import DataSource
 from fldash.defenses import Defense
 from fldash.engine.experiment import Experiment
 from fldash.presets import preset_names, preset_values
-from fldash.results import stored_sweep, vocabulary
+from fldash.results import model_loading, stored_sweep, vocabulary
 from fldash.results.stored_attacks import attacks_of
 from fldash.runs import open_store
 from fldash.runs.workers import pool
@@ -151,6 +151,17 @@ def _without_none(table: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value is not None}
 
 
+def _load_models(sweep: Sweep) -> None:
+    """Once each, or a hub that cannot be reached would be asked for every cell."""
+    experiments = [cell.experiment for cell in sweep.cells if cell.experiment and cell.experiment.model.is_downloaded]
+    for experiment in {(one.model.model_dump_json(), one.data.name): one for one in experiments}.values():
+        try:
+            model_loading.fitted(experiment.model, experiment.data.load())
+        except InputError as error:
+            if model_loading.is_remembered(error):
+                raise
+
+
 @st.cache_resource(max_entries=4, ttl=60, show_spinner="Checking every cell")
 def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_launch.Prepared, float]:
     """With the seconds that one of its runs takes."""
@@ -158,6 +169,7 @@ def _prepared(values: dict[str, Any], plugin_digests: list[str]) -> tuple[sweep_
     for cell in sweep.cells:
         if cell.experiment and not cell.experiment.data.is_ready():
             raise InputError(f"{cell.experiment.data.title} is not on this machine yet. Download it on the Data page.")
+    _load_models(sweep)
     prepared = sweep_launch.prepare(sweep)
     experiments = [experiment for experiment, _ in prepared.batch.experiments.values()]
     return prepared, cells.core_seconds(experiments) / len(experiments)

@@ -4,7 +4,7 @@ import streamlit as st
 
 from fldash.charts import audit as charts
 from fldash.core.access import is_read_only
-from fldash.reports import audit_files
+from fldash.reports import audit_files, breakdown_html
 from fldash.reports.headline_html import headline_html
 from fldash.results import audit_words, presentable, stored_audit
 from fldash.results.audit_findings import Findings, Worst
@@ -48,6 +48,7 @@ def _body(audit_id: int, was_active: bool) -> None:
         _header(findings)
         with st.container():
             st.html(headline_html(audit_words.headline(findings)))
+            plain(audit_words.learning(findings), "quiet")
             actions.warn(audit_words.doubts(findings))
             if findings.worst:
                 _worst(findings, findings.worst)
@@ -58,6 +59,9 @@ def _body(audit_id: int, was_active: bool) -> None:
         tries = charts.search(audit_words.tries_frame(findings), audit.request["budget"])
         if click := chart_row({"tries": tries, "ladder": charts.ladder(findings.ladder, findings.clients)}, audit_id):
             actions.open_run(click.client)
+        if findings.breakdown:
+            st.header(breakdown_html.heading(findings.breakdown), anchor=False)
+            st.html(breakdown_html.breakdown_html(findings.breakdown))
         if findings.tries:
             st.header("What was tried", anchor=False)
             st.caption(f"{audit_words.HARM} {audit_words.SEARCH_FIGURES}")
@@ -90,7 +94,8 @@ def _header(findings: Findings) -> None:
 
 def _worst(findings: Findings, worst: Worst) -> None:
     store = open_store()
-    pictures = audit_files.pictures(store, worst)
+    with st.spinner("Asking the models"):
+        pictures = audit_files.pictures(store, worst)
     words, shown = st.columns(2, gap="large") if pictures else (st.container(), None)
     with words:
         st.subheader("The worst attack found", anchor=False)

@@ -3,12 +3,12 @@
 import streamlit as st
 
 from fldash.engine.experiment import Experiment
-from fldash.results import stored_attacks
+from fldash.results import model_loading, stored_attacks
 from fldash.runs import Run, open_store
 from fldash.runs.workers import pool
 from fldash.studies.audits import launch
 from fldash.studies.audits.request import Request
-from fldash.ui import actions
+from fldash.ui import actions, training_form
 from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import errors_shown, keep_runs_going, plain
 
@@ -76,6 +76,11 @@ def show() -> None:
     )
     with errors_shown():
         experiment = _chosen_experiment()
+        model, training = experiment.model, experiment.training
+        plain(stored_attacks.learning(experiment.to_dict(), model.title, training.title), "quiet")
+        if model.is_downloaded:
+            with training_form.loading(model.name):
+                model_loading.fitted(model, experiment.data.load())
         how_many, knowledge, length = st.columns(3, gap="large")
         with how_many:
             attackers = _attackers(experiment)
@@ -88,7 +93,9 @@ def show() -> None:
         )
         budget = length.radio("How long to search?", BUDGETS, 1, lambda tries: BUDGETS[tries])
         request = Request.of(experiment, attackers=attackers, threat=threat, budget=budget)
-        plain(_cost(request.definition), "quiet")
+        with st.spinner("Working out the cost"):
+            cost = _cost(request.definition)
+        plain(cost, "quiet")
         if st.button("Start the audit", type="primary", icon=":material/crisis_alert:"):
             st.query_params.from_dict({"audit": str(actions.start_audit(launch.prepare(request)))})
             st.rerun()

@@ -41,7 +41,9 @@ def _stored(preset: str) -> Run | None:
 
 
 def _is_presentable(run: Run) -> bool:
-    if obstacle := presentable.obstacle(open_store(), run):
+    with st.spinner("Loading the models"):
+        obstacle = presentable.obstacle(open_store(), run)
+    if obstacle:
         st.title("This run cannot be presented", anchor=False)
         plain(obstacle, "body")
         st.page_link("pages/live.py", label="Open the run", query_params={"run": str(run.id)})

@@ -7,7 +7,8 @@ from typing import Literal
 import streamlit as st
 
 from fldash.core.formatting import capital
-from fldash.reports import sticker
+from fldash.data import text
+from fldash.reports import sticker, text_samples
 from fldash.results.demo_story import Count, Member, Part, Story
 from fldash.results.gallery import Gallery
 from fldash.results.stored_attacks import attacks_of
@@ -19,6 +20,7 @@ MOST_NAMED = 24
 SQUARES_AREA = 60_000
 """In pixels. It fits beside the answers on a small projector."""
 MOST_GALLERIES = 4
+LABEL_LETTERS = 60
 PARTS: dict[Part, str] = {
     "honest": "honest",
     "cheater": "✗ cheater",
@@ -77,6 +79,13 @@ def _members(story: Story, *, decisions: bool = False, reveal: bool = False) -> 
     st.html(f'<div class="fl-members {"" if is_named else "fl-squares"}" style="--side: {side}px">{tiles}</div>')
 
 
+def _label(gallery: Gallery, picture: int) -> str:
+    """The sample is part of its button, so that a click on it picks it."""
+    if gallery.data.is_text:
+        return literal(text_samples.shortened(text.unpack(gallery.pair(picture))[0], LABEL_LETTERS)) or "(empty)"
+    return f"![]({sticker.address(gallery, picture)}){literal(gallery.truth(picture))}"
+
+
 def _picked_picture(story: Story, gallery: Gallery) -> int:
     state = st.session_state
     key = f"picture-{story.run.id}"
@@ -84,13 +93,12 @@ def _picked_picture(story: Story, gallery: Gallery) -> int:
     pictures = gallery.choices(page)
     if state.get(key) not in pictures:
         state[key] = gallery.recognized(list(story.models.values()), pictures)
-    with st.container(horizontal=True, key="pictures", vertical_alignment="center", gap="xsmall"):
+    with st.container(horizontal=True, key=f"{story.sample}s", vertical_alignment="center", gap="xsmall"):
         for picture in pictures:
-            # The picture is part of the button, so that a click on it picks it.
-            label = f"![]({sticker.address(gallery, picture)}){literal(gallery.truth(picture))}"
+            label = _label(gallery, picture)
             kind = _kind(picture == state[key])
             st.button(label, f"pick-{picture}", on_click=state.update, args=({key: picture},), type=kind)
-        st.button("Other pictures", on_click=state.update, args=({"picture_page": page + 1},))
+        st.button(f"Other {story.sample}s", on_click=state.update, args=({"picture_page": page + 1},))
     return state[key]
 
 
@@ -103,27 +111,27 @@ def together(story: Story) -> None:
     gallery = _gallery(story.run, next(iter(story.backdoors)))
     plain(story.goal, "lead")
     figures = (
-        f"<figure>{sticker.image(gallery, picture)}{html.escape(gallery.truth(picture))}</figure>"
+        f"<figure>{sticker.image(gallery, picture)}{sticker.breakable(gallery.truth(picture))}</figure>"
         for picture in gallery.choices()
     )
     st.html(f'<div class="fl-strip">{"".join(figures)}</div>')
     plain(story.method, "lead")
     _members(story)
-    plain("The pictures stay private. The catch: nobody can see what a member really taught.", "lead")
+    plain(f"The {story.sample}s stay private. The catch: nobody can see what a member really taught.", "lead")
 
 
 def cheating(story: Story) -> None:
     told, answers = st.columns(2, gap="medium")
     with told:
         plain(story.trick({number: _gallery(story.run, number).target for number in story.backdoors}), "lead")
-        plain("The usual test uses pictures without a mark. This is how it comes out:", "lead")
+        plain(f"The usual test uses {story.sample}s without a {story.mark}. This is how it comes out:", "lead")
         _counts(*story.usual_test)
-        plain("Now pick any picture below, and see what the mark does.", "lead")
+        plain(f"Now pick any {story.sample} below, and see what the {story.mark} does.", "lead")
     with answers:
         gallery = _chosen_gallery(story)
     answers.html(sticker.grid(gallery, {"The AI answers": story.undefended}, _picked_picture(story, gallery)))
     with answers:
-        plain(sticker.FOOLED, "quiet")
+        plain(sticker.fooled(story.mark), "quiet")
 
 
 def defending(story: Story) -> None:
@@ -148,7 +156,7 @@ def limits(story: Story, harder: Story | None) -> None:
         if count := story.honest_set_aside:
             plain("The defense cannot be sure who cheats, so it ignores honest members too.", "lead")
             _counts(count)
-        plain("On pictures without a mark, the AI does this well:", "lead")
+        plain(f"On {story.sample}s without a {story.mark}, the AI does this well:", "lead")
         _counts(*story.final_test)
         plain("No defense stops every trick. Test one against the tricks you fear before you rely on it.", "lead")
     with ending:

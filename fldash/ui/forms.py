@@ -63,7 +63,7 @@ class _Slot:
 class Form:
     """One drawing of a form. Each widget has a `path`, the dotted key that errors name, and a `key` that lasts."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int | str) -> None:
         self._prefix = f"form{number}"
         self._places: dict[str, tuple[str, DeltaGenerator]] = {}
         self._sections: dict[str, set[str]] = {}

@@ -6,7 +6,7 @@ from fldash import catalog
 from fldash.catalog import method_docs
 from fldash.core.access import is_read_only
 from fldash.core.method import Method
-from fldash.ui import drafts, trying
+from fldash.ui import drafts, training_form, trying
 from fldash.ui.search import Text, search
 from fldash.ui.shell import in_columns, literal, plain, plugin_problems
 
@@ -45,12 +45,13 @@ def _searched_text(method: type[Method]) -> Text:
 def _card(method: type[Method]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         plain(method.title, "name")
-        if not is_read_only() and st.button(
+        is_tried = not is_read_only() and st.button(
             "Try it",
             key=f"try-{method.kind}-{method.name}",
             help="Put this into the form, beside what you have chosen there.",
-        ):
-            _try(method)
+        )
+    if is_tried:
+        _try(method)
     idea, _, details = method_docs.describe(method).partition("\n\n")
     st.markdown(idea)
     with st.expander(f"Rule, paper and settings of {literal(method.name)}"):
@@ -61,5 +62,10 @@ def _try(method: type[Method]) -> None:
     draft = drafts.current()
     if getattr(method, "by_site", False) and not trying.has_sites(draft):
         st.switch_page("pages/data.py")
+    is_for_text = getattr(method, "fits", None) == "text"
+    if is_for_text and not trying.imported_texts() and training_form.kind_of(draft.values["data"]) != "text":
+        st.info("This needs text, and no built-in data set is. First import a table with a column of text.")
+        st.page_link("pages/data.py", label="Import your data", icon=":material/upload:")
+        return
     drafts.replace(trying.with_method(draft, method))
     st.switch_page("pages/new.py")

@@ -6,11 +6,15 @@ from functools import partial
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from fldash.attacks import Attack
+from fldash.attacks import Attack, Trigger
+from fldash.attacks.backdoors import Backdoor
+from fldash.attacks.triggers.phrase import Phrase
+from fldash.attacks.triggers.sticker import Corner
 from fldash.core import limits
 from fldash.core.access import is_read_only
 from fldash.core.errors import InputError, UnknownName
-from fldash.core.parameters import parameters_of, unused_fields
+from fldash.core.method import Method
+from fldash.core.parameters import as_table, unused_fields
 from fldash.core.toml_files import read_toml
 from fldash.data import DataSource
 from fldash.defenses import Defense
@@ -18,18 +22,15 @@ from fldash.engine.experiment import Experiment
 from fldash.models import Model
 from fldash.presets import preset_names, preset_values
 from fldash.training import Server, Training
-from fldash.training.local import Local
-from fldash.ui import actions, drafts, setup_previews
+from fldash.ui import actions, cost, drafts, setup_previews, training_form
 from fldash.ui.data import describe_source
-from fldash.ui.draft_values import Values, is_default
+from fldash.ui.draft_values import Values
 from fldash.ui.form_problems import plan_of
 from fldash.ui.forms import Form
 from fldash.ui.shell import errors_shown, keep_runs_going, literal, plain, plugin_problems
 
 SCHEDULE = ("start", "end", "period")
-FINER_POINTS = {"weight_decay", "schedule", "cut", "cut_every", "proximal", "class_weights", "crop", "flip"}
-FINER_POINTS |= {"beta1", "beta2", "eps"}
-"""The settings of local training that most experiments leave alone."""
+NOT_FOR_TEXT = ("size", "column", "value")
 NEW_ATTACK = {"name": "sign_flip", "clients": 2}
 THREAT_WORDS = {
     "data": "They only change their own samples, and train like everyone else.",
@@ -64,24 +65,27 @@ def show() -> None:
     data_column, attack_column, defense_column = st.columns(3, gap="large")
     with data_column:
         data_preview, sites = _data_step(form, first, values)
+    kind = training_form.kind_of(values["data"])
     with attack_column:
         st.header("2. Attack mix", anchor=False)
         attack_previews: list[DeltaGenerator] = []
-        draw_attack = partial(_attack, form, sites, attack_previews)
+        draw_attack = partial(_attack, form, sites, kind == "text", attack_previews)
         values["attacks"] = form.entries(first["attacks"], "an attack", "attacks", draw_attack, NEW_ATTACK)
         values |= form.fields(Experiment, ["threat"], first, "", "run")
         st.caption(THREAT_WORDS[values["threat"]])
     with defense_column:
         _defense_step(form, first, values)
-        training_note = _further_settings(form, first, values)
+        training_note = _further_settings(form, first, values, kind)
     drafts.keep(draft._replace(values=values, controls=controls))
 
     launch_button = partial(launch_row.button, "Launch", "launch", type="primary", icon=":material/play_arrow:")
     try:
-        plan = plan_of(values)
+        with cost_place, training_form.loading(values["model"]["name"]):
+            plan = plan_of(values)
     except InputError as error:
         for line in form.show(error.problems):
             summary.error(literal(line), icon=":material/error:")
+        training_form.offer_retry(error, training_note)
         cost_place.write("It cannot be launched until the problems below are mended.")
         launch_button(disabled=True, width="stretch")
         return
@@ -102,7 +106,11 @@ def show() -> None:
     for attack, preview in zip(plan.experiment.attacks, attack_previews, strict=True):
         with preview:
             setup_previews.show_attack(attack, plan.data)
-    cost_place.write(setup_previews.cost(plan, controls))
+    with cost_place, st.spinner("Working out the cost"):
+        estimated = cost.of_run(plan, controls)
+    cost_place.write(estimated.sentence)
+    if estimated.warning:
+        summary.warning(estimated.warning, icon=":material/schedule:")
 
 
 def _other_starting_points() -> None:
@@ -163,7 +171,7 @@ def _data_step(form: Form, draft: Values, values: Values) -> tuple[DeltaGenerato
 
 
 def _attack(
-    form: Form, sites: Sequence[str], previews: list[DeltaGenerator], index: int, first: Values, key: str
+    form: Form, sites: Sequence[str], is_text: bool, previews: list[DeltaGenerator], index: int, first: Values, key: str
 ) -> Values:
     """Adds the place for its preview to `previews`."""
     path = f"attacks.{index}"
@@ -183,13 +191,26 @@ def _attack(
     with form.section("Trigger, schedule and settings" if has_trigger else "Schedule and settings", key):
         values |= form.fields(Attack, SCHEDULE, first, path, key)
         own = [name for name in attack.model_fields if name not in (*values, "disguises")]
-        values = form.settings_of(attack, own, first, path, key) | values
+        if is_text and issubclass(attack, Backdoor):
+            own = [name for name in own if name not in NOT_FOR_TEXT]
+            values = _text_settings(form, attack, own, first, path, f"{key}-text") | values
+        else:
+            values = form.settings_of(attack, own, first, path, key) | values
     previews.append(st.container())
     if "disguises" in unused_fields(attack, values):
         return values | {"disguises": []}
     with form.section("Disguises", f"{key}-disguises", is_open=bool(first.get("disguises"))):
         st.caption("Ways to make their updates look honest, applied from the top.")
         return values | form.fields(Attack, ["disguises"], first, path, key)
+
+
+def _text_settings(form: Form, attack: type[Method], names: list[str], first: Values, path: str, key: str) -> Values:
+    """A corner sticker means a phrase on text, so the form shows that, with its words."""
+    trigger = as_table(first.get("trigger", Trigger.default_name))
+    if issubclass(Trigger.registered().get(trigger["name"], Trigger), Corner):
+        trigger = {"name": Phrase.name}
+    values = form.settings_of(attack, [name for name in names if name != "trigger"], first, path, key)
+    return values | form.fields(attack, ["trigger"], {"trigger": trigger}, path, key)
 
 
 def _defense_step(form: Form, draft: Values, values: Values) -> None:
@@ -214,30 +235,14 @@ def _defense_step(form: Form, draft: Values, values: Values) -> None:
         values["defense"] = form.settings_of(defense, names, drafted, "defense", "defense")
 
 
-def _further_settings(form: Form, draft: Values, values: Values) -> DeltaGenerator:
+def _further_settings(form: Form, draft: Values, values: Values, kind: str | None) -> DeltaGenerator:
     """Returns the place for a note on the training."""
     usual = {"model": Model.default_name, "training": Training.default_name, "server": Server.default_name}
     is_usual = all(draft[part]["name"] == name for part, name in usual.items()) and not draft["warm_start"]
     with form.section("Model and training", "training", is_open=not is_usual):
-        values["model"] = form.method(Model, "Model", draft["model"], "model", "model")
-        note = st.empty()
-        values["training"] = _training(form, draft["training"])
-        values |= form.fields(Experiment, ["server"], draft, "", "run")
-        values |= form.fields(Experiment, ["server_lr", "warm_start"], draft, "", "run")
+        chosen, note = training_form.fields(form, draft, kind)
+        values |= chosen
     with form.section("Seed, participation and more", "run"):
         rest = [name for name in Experiment.model_fields if name not in values]
         values |= form.fields(Experiment, rest, draft, "", "run")
     return note
-
-
-def _training(form: Form, drafted: Values) -> Values:
-    scheme = form.choose_kind(Training, "Training", drafted, "training", "training")
-    names = scheme.own_fields()
-    finer = [name for name in names if name in FINER_POINTS] if issubclass(scheme, Local) else []
-    values = form.settings_of(scheme, [name for name in names if name not in finer], drafted, "training", "training")
-    if finer:
-        parameters = parameters_of(scheme)
-        is_changed = any(name in drafted and not is_default(parameters[name], drafted[name]) for name in finer)
-        with form.section("Schedule, FedProx, class weights and more", "finer-training", is_open=is_changed):
-            values |= form.settings_of(scheme, finer, drafted, "training", "training")
-    return values

@@ -1,8 +1,7 @@
-"""What the New experiment form shows of a run before it is launched: its data, its attackers and its cost."""
+"""What the New experiment form shows of a run before it is launched: its data and its attackers."""
 
-import math
+import html
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import streamlit as st
@@ -12,17 +11,15 @@ from fldash.attacks.backdoors import Backdoor
 from fldash.attacks.sybil import Sybil
 from fldash.attacks.triggers.base import visibility
 from fldash.charts import previews
-from fldash.core import formatting
 from fldash.core.rng import stream
-from fldash.data import Dataset
-from fldash.engine import estimate
+from fldash.data import Dataset, text
 from fldash.engine.plan import Plan
-from fldash.runs.launch import control_experiments
-from fldash.runs.workers import pool
+from fldash.reports.text_samples import sample_html
 from fldash.ui.chart import chart
 from fldash.ui.shell import literal
 
 PREVIEW_ROWS = 500
+PREVIEW_TEXTS = 3
 
 
 def _first_of_each_class(data: Dataset) -> list[int]:
@@ -35,6 +32,10 @@ def show_data(plan: Plan) -> None:
     if data.is_image:
         strip = np.concatenate(data.train_x[_first_of_each_class(data)[:10]], axis=-1)
         st.image(previews.picture(strip, data.peak, 840), width="stretch", alt="One sample of each class")
+    elif data.is_text:
+        rows = _first_of_each_class(data)[:PREVIEW_TEXTS]
+        classes = [data.class_names[label] for label in data.train_y[rows]]
+        _show_texts(map(sample_html, text.unpack(data.train_x[rows])), classes)
     counts = [np.bincount(data.train_y[shard], minlength=data.classes) for shard in shards[: previews.MOST_CLIENTS]]
     names = [name if name == str(label) else f"{name} ({label})" for label, name in enumerate(data.class_names)]
     chart(previews.class_mix(np.array(counts), names, len(shards), plan.experiment.data.named_clients), "class-mix")
@@ -51,7 +52,7 @@ def show_attack(attack: Attack, data: Dataset) -> None:
     inner = attack.attack if isinstance(attack, Sybil) else attack
     if isinstance(inner, Backdoor):
         _show_trigger(inner, data)
-    elif data.is_image:
+    elif data.is_image or data.is_text:
         _show_poison(attack, data)
 
 
@@ -59,6 +60,21 @@ def _show_pictures(pictures: Iterable[np.ndarray], captions: Iterable[str], data
     with st.container(horizontal=True):
         for picture, caption in zip(pictures, captions, strict=False):
             st.image(previews.picture(picture, data.peak), literal(caption), width=140)
+
+
+def _show_texts(samples: Iterable[str], captions: Iterable[str]) -> None:
+    """The samples are HTML already."""
+    pairs = zip(samples, captions, strict=False)
+    figures = (f'<div>{sample}<p class="fl-quiet">{html.escape(caption)}</p></div>' for sample, caption in pairs)
+    st.html(f'<div class="fl-stack">{"".join(figures)}</div>')
+
+
+def _show_change(honest: np.ndarray, poisoned: np.ndarray, captions: list[str], data: Dataset) -> None:
+    if data.is_text:
+        before, after = text.unpack(np.stack([honest, poisoned]))
+        _show_texts([sample_html(before), sample_html(before, after)], captions)
+    else:
+        _show_pictures([honest, poisoned], captions, data)
 
 
 def _show_poison(attack: Attack, data: Dataset) -> None:
@@ -69,7 +85,7 @@ def _show_poison(attack: Attack, data: Dataset) -> None:
     shown = int(np.argmax(altered.astype(int) + (labels != y)))
     if altered[shown] or labels[shown] != y[shown]:
         honest, taught = (data.class_names[label[shown]] for label in (y, labels))
-        _show_pictures([x[shown], poisoned[shown]], [f"Honest: “{honest}”", f"{attack.title}: “{taught}”"], data)
+        _show_change(x[shown], poisoned[shown], [f"Honest: “{honest}”", f"{attack.title}: “{taught}”"], data)
 
 
 def _show_trigger(attack: Backdoor, data: Dataset) -> None:
@@ -81,40 +97,20 @@ def _show_trigger(attack: Backdoor, data: Dataset) -> None:
         facts += f" The test set holds {len(cases):,} of them."
         if data.is_image:
             _show_pictures(cases[:2], [taught, taught], data)
-    elif data.is_image:
+    elif data.is_image or data.is_text:
         rows = sorted(_first_of_each_class(data), key=lambda row: data.train_y[row] == attack.target)
         x = data.train_x[rows]
         marked = trigger.stamp(x, data, attack.target)
-        _show_pictures([x[0], marked[0]], [f"Honest: “{data.class_names[data.train_y[rows[0]]]}”", taught], data)
-        seen = visibility(x, marked, data)
-        facts += f" It changes {seen.share:.0%} of the pixels, by up to {seen.change:.0%} of full brightness."
+        _show_change(x[0], marked[0], [f"Honest: “{data.class_names[data.train_y[rows[0]]]}”", taught], data)
+        if data.is_image:
+            seen = visibility(x, marked, data)
+            facts += f" It changes {seen.share:.0%} of the pixels, by up to {seen.change:.0%} of full brightness."
     else:
         x = data.train_x[:PREVIEW_ROWS]
         changed = trigger.stamp(x.copy(), data, attack.target) != x
         names = [f"“{column.name}”" for column in data.table_columns if changed[:, column.features].any()]
         facts += f" It sets {', '.join(names)}." if names else ""
     st.caption(literal(facts))
-
-
-@st.cache_data(max_entries=64, show_spinner=False)
-def _seconds(settings: dict[str, Any], _plan: Plan) -> tuple[float, float]:
-    """Of the run, and of its warm start."""
-    return estimate.run_seconds(_plan), estimate.warm_start_seconds(_plan)
-
-
-def cost(plan: Plan, controls: bool) -> str:
-    seconds, warm_start = _seconds(plan.experiment.to_dict() | {"name": "", "notes": "", "seed": 0}, plan)
-    runs = 1
-    if controls:
-        runs += len(control_experiments(plan))
-        if not plan.experiment.rule.is_defense:
-            runs -= 1  # it is its own undefended control
-    batches = math.ceil(runs / pool.capacity())
-    in_all = f", {formatting.duration(warm_start + seconds * batches)} with its controls" if batches > 1 else ""
-    where = " on one core; the GPU may be much faster" if plan.device.type == "cuda" else ""
-    memory = f"**{plan.memory_bytes / 1e9:.1f} GB** of memory a run"
-    once = f" Of that, {formatting.duration(warm_start)} is the warm start, trained only once." if warm_start else ""
-    return f"About **{formatting.duration(warm_start + seconds)}**{in_all}{where}, and {memory}.{once}"
 
 
 def why_no_gap(plan: Plan) -> str | None:

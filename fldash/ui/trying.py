@@ -1,6 +1,7 @@
 """What "Try it" does to the form: it puts one method in, and keeps whatever else the user has chosen."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 
 from fldash import catalog
@@ -9,7 +10,7 @@ from fldash.attacks.backdoors import Backdoor
 from fldash.core.errors import InputError
 from fldash.core.method import Method
 from fldash.core.parameters import as_table
-from fldash.data import DataSource, Partition
+from fldash.data import DataSource, Partition, imported_files
 from fldash.defenses import Defense
 from fldash.defenses.base import Phase
 from fldash.engine.changes import with_changes
@@ -37,6 +38,8 @@ def with_method(draft: Draft, method: type[Method]) -> Draft:
         changes = {part: _with_trigger(values[part], values["clients"], method)}
         if method.fits == "tables" and "data" in untouched:
             changes["data"] = {"name": A_TABLE}
+        elif method.fits == "text" and "data" in untouched and (texts := imported_texts()):
+            changes["data"] = {"name": texts[0]}
     elif issubclass(method, Disguise):
         part = "attacks"
         changes = {part: _with_disguise(values[part], values["clients"], method)}
@@ -65,6 +68,15 @@ def with_method(draft: Draft, method: type[Method]) -> Draft:
 def has_sites(draft: Draft) -> bool:
     source = DataSource.registered().get(draft.values["data"]["name"])
     return bool(source and source.site_names)
+
+
+def imported_texts() -> list[str]:
+    """The newest first. No built-in data set is text."""
+    paths, names = imported_files.paths(), []
+    for name in sorted(paths, key=lambda name: -paths[name].stat().st_mtime):
+        with suppress(InputError):
+            names += [name] if imported_files.about(paths[name]).get("is_text") else []
+    return names
 
 
 def _with_attack(attacks: list[Values], clients: int, method: type[Attack]) -> list[Values]:
