@@ -33,6 +33,11 @@ def estimators(sgd: float, minibatch: float, saga: float) -> dict[str, Changes]:
     return {title: {"training": {"name": name, "lr": lr}} for title, (name, lr) in rates.items()}
 
 
+def with_zero_rows(changes: Changes) -> Changes:
+    """Byrd-SAGA's MNIST code hands its rule 20 more rows than it fills."""
+    return {"clients": 90, "attacks": [*changes["attacks"], {"name": "sign_flip_mean", "clients": 20, "u": 0}]}
+
+
 MEAN = {"name": "fedavg", "weighting": "uniform"}
 IID = {"data.partition": "iid"}
 RELATIVES = ("svrg", "sag", "sarah", "katyusha")
@@ -126,9 +131,10 @@ STUDIES = {
     "saga_mnist_cause": Study(
         "byrd_saga_mnist_authors",
         {
-            "Sign flip": twenty("sign_flip_mean"),
+            "Sign flip": with_zero_rows(twenty("sign_flip_mean")),
+            "Zero gradient": with_zero_rows(twenty("zero_gradient", f=20)),
         },
-        {"A tenth of the rate": {"training.lr": 0.01}},
+        {"SAGA, geometric median, with 20 rows of zeros": {}},
         ("accuracy",),
         seeds=(0,),
     ),

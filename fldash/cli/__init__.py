@@ -1,5 +1,6 @@
 """The `fldash` command. Exit status: 0, 1 for a failed run or unusable storage, 2 for bad input, 130 after Ctrl-C."""
 
+import io
 import sys
 
 import typer
@@ -37,6 +38,9 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    # Runs, sites and classes can have letters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="fldash")
     except (InputError, StorageError, OSError) as error:

@@ -1,8 +1,6 @@
 """The `data` commands: importing a user's own tables, texts or pictures."""
 
-import io
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,13 +17,6 @@ from fldash.runs import StorageError, open_store
 
 app = typer.Typer(help="Import your own data, and find a defense for it.", no_args_is_help=True, rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="As `fldash data list` shows it.")]
-
-
-@app.callback()
-def _print_any_name() -> None:
-    # Sites and classes can have letters that the terminal's encoding lacks.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
 
 
 def _option(metavar: str, help: str) -> Any:
