@@ -1,20 +1,18 @@
 """Run the studies and write their tables into docs/results.md."""
 
 import argparse
-import json
 import multiprocessing
 import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from benchmarks.studies import STUDIES, Study
-from benchmarks.tables import markdown, publish
+from benchmarks.tables import markdown, publish, published_rows
 
-KEPT = Path(__file__).with_name(".work") / "results.jsonl"
+NOT_RUN = "not run"
 
 
 def measure(study: Study, changes: dict[str, Any]) -> dict[str, Any] | None:
@@ -44,33 +42,23 @@ def cell(results: list[dict[str, Any] | None], metrics: tuple[str, ...]) -> str:
     return " / ".join(parts)
 
 
-def key(name: str, changes: dict[str, Any]) -> str:
-    return json.dumps([name, changes], sort_keys=True)
+def measure_cell(name: str, device: str, place: tuple[str, str]) -> str:
+    study, (column, row) = STUDIES[name], place
+    changes = study.rows[row] | study.columns[column] | {"device": device}
+    return cell([measure(study, changes | {"seed": seed}) for seed in study.seeds], study.metrics)
 
 
-def measure_and_keep(name: str, changes: dict[str, Any], device: str) -> None:
-    result = measure(STUDIES[name], changes | {"device": device})
-    with KEPT.open("a") as file:
-        file.write(json.dumps([key(name, changes), result]) + "\n")
-
-
-def kept() -> dict[str, Any]:
-    return dict(map(json.loads, KEPT.read_text().splitlines()))
-
-
-def runs(study: Study, row: dict[str, Any], column: dict[str, Any]) -> list[dict[str, Any]]:
-    return [row | column | {"seed": seed} for seed in study.seeds]
-
-
-def table(name: str) -> str:
-    study, results = STUDIES[name], kept()
-
-    def text(row: dict[str, Any], column: dict[str, Any]) -> str:
-        keys = [key(name, changes) for changes in runs(study, row, column)]
-        return cell([results[one] for one in keys], study.metrics) if set(keys) <= set(results) else "not run"
-
-    rows = [[title, *(text(row, column) for column in study.columns.values())] for title, row in study.rows.items()]
-    return markdown(["", *study.columns], rows)
+def run_study(name: str, options: argparse.Namespace) -> None:
+    study, cells = STUDIES[name], {}
+    for row, *texts in published_rows("results.md", name) if options.resume else []:
+        cells |= {(column, row): text for column, text in zip(study.columns, texts, strict=True) if text != NOT_RUN}
+    # The last columns hold the method that a study is about, so they go first.
+    wanted = [place for place in product(reversed(study.columns), study.rows) if place not in cells]
+    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
+        for place, text in zip(wanted, pool.map(partial(measure_cell, name, options.device), wanted), strict=True):
+            cells[place] = text
+            rows = [[row, *(cells.get((column, row), NOT_RUN) for column in study.columns)] for row in study.rows]
+            publish("results.md", name, markdown(["", *study.columns], rows))
 
 
 def main() -> None:
@@ -78,20 +66,11 @@ def main() -> None:
     parser.add_argument("studies", nargs="*", help=f"By default all of: {', '.join(STUDIES)}")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--resume", action="store_true", help="Keep the runs that an interrupted call finished.")
+    parser.add_argument("--resume", action="store_true", help="Keep the cells that the table already has.")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    KEPT.parent.mkdir(exist_ok=True)
-    KEPT.open("a" if options.resume else "w").close()
     for name in options.studies or STUDIES:
-        study, done = STUDIES[name], kept()
-        # The last columns hold the method that a study is about, so they go first.
-        cells = product(reversed(study.columns.values()), study.rows.values())
-        wanted = [one for column, row in cells for one in runs(study, row, column) if key(name, one) not in done]
-        with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-            for _ in pool.map(partial(measure_and_keep, name, device=options.device), wanted):
-                publish("results.md", name, table(name))
-        publish("results.md", name, table(name))
+        run_study(name, options)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fldash.kernels.products import add_lower_gram
+
 LARGEST_NORM = 1e150
 """Beyond this even float64 cannot square a distance, and the row counts as not finite."""
 SAFE_NORMS = (1e-12, 1e15)
 """Rows in this range can be multiplied in float32."""
 APART = 0.02
 """Rows this far apart lose under two digits of their distance."""
+WORTH_GATHERING = 0.75
+"""If at most this share of the rows differ, as when attackers all send one, only those are multiplied."""
 FEW_COLUMNS = 256
 CPU_BLOCK_VALUES = 131_072
 GPU_BLOCK_VALUES = 268_435_456
@@ -72,9 +76,8 @@ def _products(matrix: Tensor, block_of: Callable[[slice], Tensor]) -> np.ndarray
             block = block.double()
             total += to_numpy(block @ block.T)
         else:
-            values = block.numpy()
-            total += values @ values.T  # NumPy sees the symmetry and does half the work
-    return (total + total.T) / 2
+            add_lower_gram(total, block)
+    return np.tril(total) + np.tril(total, -1).T
 
 
 def _safe_products(block_of: Callable[[slice], Tensor], reach: np.ndarray, matrix: Tensor) -> np.ndarray:
@@ -142,8 +145,14 @@ class Updates:
 
     @cached_property
     def _gram(self) -> np.ndarray:
-        gram = _safe_products(lambda columns: self.matrix[:, columns], self.norms, self.matrix)
-        return gram[np.ix_(self._twins, self._twins)]
+        distinct, places = np.unique(self._twins, return_inverse=True)
+        if len(distinct) > WORTH_GATHERING * len(self):
+            gram = _safe_products(lambda columns: self.matrix[:, columns], self.norms, self.matrix)
+            return gram[np.ix_(self._twins, self._twins)]
+        index = torch.as_tensor(distinct, device=self.matrix.device)
+        same_size = self.matrix[: len(distinct)]
+        gram = _safe_products(lambda part: self.matrix[:, part].index_select(0, index), self.norms[distinct], same_size)
+        return gram[np.ix_(places, places)]
 
     def _lie_apart(self, gram: np.ndarray) -> bool:
         """Whether all distances are large enough, beside the rows' lengths, to survive being taken from products."""

@@ -11,16 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from fldash.core import limits
+from fldash.kernels.products import IS_TORCH_FASTER, product
 from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network, Weights
 
 CPU_COHORT_VALUES = 640_000
-
-
-def _first_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if x.is_cuda or weight.requires_grad:
-        return functional.linear(x, weight, bias)
-    with np.errstate(all="ignore"):  # for so many samples NumPy's product is a third faster
-        return torch.from_numpy(x.numpy() @ weight.numpy().T).add_(bias)
+MANY_INPUTS = 8192
 
 
 class DenseNetwork(Network):
@@ -50,7 +45,7 @@ class DenseNetwork(Network):
 
     def logits(self, weights: Weights, x: Tensor) -> Tensor:
         tensors = self.split(weights.params)
-        values = _first_layer(x.flatten(1), tensors[0], tensors[1])
+        values = product(x.flatten(1), tensors[0].T).add_(tensors[1])
         for weight, bias in zip(tensors[2::2], tensors[3::2], strict=True):
             values = functional.linear(self._activate(values), weight, bias)
         return functional.pad(values, (1, 0)) if self.widths[-1] == 1 else values
@@ -112,6 +107,9 @@ class DenseNetwork(Network):
                 targets[2 * index].copy_(delta.mT @ inputs)
             elif inputs.shape[1] == 1:
                 torch.mul(delta.mT, inputs, out=targets[2 * index])
+            elif IS_TORCH_FASTER and inputs.shape[1:].numel() > MANY_INPUTS:
+                for own_delta, own_inputs, target in zip(delta, inputs, targets[2 * index], strict=True):
+                    torch.mm(own_delta.T, own_inputs, out=target)
             else:  # for a few samples NumPy is several times faster, and writes straight into the rows
                 with np.errstate(all="ignore"):
                     np.matmul(delta.mT.contiguous().numpy(), inputs.numpy(), out=targets[2 * index].numpy())

@@ -17,19 +17,30 @@ def _tanh(x: Tensor) -> Tensor:
     return x.tanh() if x.is_cuda or x.requires_grad else torch.from_numpy(np.tanh(x.numpy()))
 
 
-class SquashedNetwork(DenseNetwork):
-    """Its inputs pass through tanh, and its outputs through a softmax before the loss applies another."""
+class TwiceSoftmaxed(DenseNetwork):
+    """Its outputs pass through a softmax before the loss applies another."""
 
     def logits(self, weights: Weights, x: Tensor) -> Tensor:
-        return super().logits(weights, _tanh(x)).softmax(1)
-
-    def backpropagate(self, tensors: list[Tensor], batch: Batch) -> list[tuple[Tensor, Tensor]]:
-        return super().backpropagate(tensors, batch._replace(x=_tanh(batch.x)))
+        return super().logits(weights, x).softmax(1)
 
     def loss_slope(self, logits: Tensor, y: Tensor, share: Tensor) -> Tensor:
         chances = logits.softmax(1)
         slope = super().loss_slope(chances, y, share)
         return chances * (slope - (slope * chances).sum(1, keepdim=True))
+
+
+class SquashedNetwork(TwiceSoftmaxed):
+    """Its inputs pass through tanh, too."""
+
+    def logits(self, weights: Weights, x: Tensor) -> Tensor:
+        return super().logits(weights, _tanh(x))
+
+    def backpropagate(self, tensors: list[Tensor], batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        return super().backpropagate(tensors, batch._replace(x=_tanh(batch.x)))
+
+    def gradients(self, params: Tensor, batch: Batch, seed: int) -> Tensor:
+        # Squashed once here, and not on the way forward and again on the way back.
+        return TwiceSoftmaxed(self.widths, self.activation).gradients(params, batch._replace(x=_tanh(batch.x)), seed)
 
     def expand(self, factors: Tensor, x: Tensor, share: Tensor) -> Tensor:
         return super().expand(factors, _tanh(x), share)
