@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fldash.defenses import Defense, ServerContext, Verdict, make_defense
     from fldash.engine.experiment import Experiment
     from fldash.engine.simulation import RoundRecord, simulate
+    from fldash.guard import Guard
     from fldash.models import ModuleModel
     from fldash.results.stored_run import load_run
 
@@ -21,6 +22,7 @@ __all__ = [
     "Defense",
     "Disguise",
     "Experiment",
+    "Guard",
     "InputError",
     "ModuleModel",
     "Probe",
@@ -47,6 +49,7 @@ _MODULES = {
     "Defense": "defenses",
     "ModuleModel": "models",
     "Experiment": "engine.experiment",
+    "Guard": "guard",
     "InputError": "core.errors",
     "RoundRecord": "engine.simulation",
     "ServerContext": "defenses",

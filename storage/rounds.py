@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Result, bindparam, func, insert, select
+from sqlalchemy import Connection, Result, bindparam, func, insert, select, update
 from sqlalchemy.dialects import sqlite
 
 from storage.schema import METRICS, client_rounds, clients, rounds
@@ -26,6 +26,13 @@ def add(connection: Connection, run_id: int, round: int, values: dict[str, Any],
         connection.execute(insert(client_rounds), rows)
 
 
+def log(connection: Connection, run_id: int, round: int, scores: dict[str, float], others: dict[str, float]) -> None:
+    """Add metrics to a stored round: `scores` to their columns, and the others under their own names."""
+    own = (rounds.c.run_id == run_id, rounds.c.round == round)
+    earlier = connection.scalar(select(rounds.c.logged).where(*own)) or {}
+    connection.execute(update(rounds).where(*own).values(logged=earlier | others, **scores))
+
+
 def enroll(connection: Connection, run_id: int, client_rows: list[dict[str, Any]]) -> None:
     """Add the clients that are new to a run, and bring the others' sample counts up to date."""
     statement = sqlite.insert(clients)
@@ -35,7 +42,7 @@ def enroll(connection: Connection, run_id: int, client_rows: list[dict[str, Any]
 
 
 def metrics(connection: Connection, run_id: int, after: int, up_to: int) -> Columns:
-    wanted = rounds.c["round", *METRICS, "seconds", "success_by_attack", "evidence"]
+    wanted = rounds.c["round", *METRICS, "seconds", "success_by_attack", "evidence", "logged"]
     query = select(*wanted).where(rounds.c.run_id == run_id, rounds.c.round.between(after + 1, up_to))
     return _columns(connection.execute(query.order_by(rounds.c.round)))
 

@@ -213,6 +213,14 @@ def claim(connection: Connection, owner: str, run_id: int | None = None, schedul
     return None
 
 
+def take_over(connection: Connection, run_id: int, owner: str, round: int) -> Run | None:
+    """Claim a recorded run in whatever state it is, to go on after this round."""
+    fresh = {"error": None, "error_details": None, "model_sha256": None, "model_file_sha256": None}
+    change(connection, run_id, status="running", owner=owner, attempt=runs.c.attempt + 1, rounds_done=round, **fresh)
+    rewind(connection, run_id, round)
+    return get(connection, run_id)
+
+
 def report(connection: Connection, run: Run, **values: Any) -> bool:
     """Write as the process that claimed `run`, and learn whether a stop was asked for.
 

@@ -100,6 +100,7 @@ rounds = Table(
     Column("evidence", JSON, nullable=False),
     Column("confusion", JSON(none_as_null=True)),
     Column("sites", JSON(none_as_null=True)),
+    Column("logged", JSON(none_as_null=True)),
 )
 
 client_rounds = Table(

@@ -144,6 +144,17 @@ def headline(stored: StoredRun, controls: dict[str, StoredRun]) -> dict[str, Cha
     return {metric: curve(stored, controls, metric) for metric in metrics if stored.has(metric)}
 
 
+def logged(stored: StoredRun) -> list[Chart]:
+    """Whatever else a real federation reported. Nothing is known of its scale."""
+    charts = []
+    source = vocabulary.EVALUATORS[stored.run.about["evaluated_by"]]
+    for name, series in stored.logged().items():
+        chart = _by_round(stored.run, "loss", [line(series, "This run", LINES["run"], "loss")], str(name), source)
+        chart.layout.update(annotations=[], yaxis={}, margin={"r": 15})
+        charts.append(chart)
+    return charts
+
+
 def facts(stored: StoredRun) -> dict[str, Chart]:
     """What the defense reported of each round as a whole, where that is worth a curve."""
     delta = stored.facts(stored.last_round)["facts"].get("delta")

@@ -8,7 +8,7 @@ from fldash.results import vocabulary
 from fldash.results.detection import all_rounds, answer_shares, most_left_out, shares_by_group
 from fldash.results.stored_run import StoredRun
 
-MOST_NODES = 8
+MOST_SITES = 8
 MOST_COUNTED_CLASSES = 12
 
 
@@ -20,9 +20,9 @@ def _bars(title: str, subtitle: str, values: pd.Series, value_format: str, color
     return Chart(title, subtitle, [trace | {"marker": {"color": color}}], layout, height=235)
 
 
-def _by_node(stored: StoredRun) -> list[Chart]:
-    """With no truth to group by: the nodes that were left out most often."""
-    shares = most_left_out(stored, MOST_NODES).rename(text)
+def _by_site(stored: StoredRun) -> list[Chart]:
+    """With no truth to group by: the sites that were left out most often."""
+    shares = most_left_out(stored, MOST_SITES).rename(text)
     if shares.empty:
         return []
     chart = _bars("Who was left out most?", "Share of its rounds. That alone proves no attack", shares, ".0%", LEFT_OUT)
@@ -34,7 +34,7 @@ def _by_node(stored: StoredRun) -> list[Chart]:
 def by_group(stored: StoredRun) -> list[Chart]:
     """For each kind of client: how often it was left out, and how much say it had."""
     if not stored.run.has_truth:
-        return _by_node(stored)
+        return _by_site(stored)
     groups = shares_by_group(stored)
     if groups.empty:
         return []

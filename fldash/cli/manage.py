@@ -88,7 +88,7 @@ def _delete_run(store: RunStore, run_id: int, as_json: bool) -> None:
     deletion = store.delete(run_id)
     warn(deletion.warnings())
     if run and run.is_active and not run.has_experiment:
-        errors.print("Note: the Flower federation goes on, unrecorded.")
+        errors.print("Note: the federation goes on, unrecorded.")
     if deletion.handed_over:
         _say(
             f"Run {run_id} is no longer one of your own. To remove it all the same, delete it again.",

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from fldash.core import formatting
 from fldash.reports.run_summary import summary
-from fldash.results import stored_attacks, vocabulary
+from fldash.results import stored_attacks, vocabulary, watch
 from fldash.results.judgment import judge
 from fldash.results.lifespan import read_courses
 from fldash.runs import Run, open_store
@@ -74,6 +74,8 @@ def print_run(run: Run, as_json: bool) -> None:
         out.print(table)
         if "evaluated_by" in run.about:
             out.print(f"{vocabulary.EVALUATORS[run.about['evaluated_by']]}.")
+    for line in [*(f"{case.site}, {case.when}. {case.evidence}" for case in watch.cases(run)), *watch.acts(run)]:
+        out.print(printable(line), soft_wrap=True)
     for name, shown in compared.items():
         for course in read_courses(store, shown):
             out.print(printable(f"{name}, {course.label}: {course}"), soft_wrap=True)

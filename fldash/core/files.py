@@ -27,14 +27,14 @@ def write_to_disk(path: Path, content: bytes) -> None:
         raise
 
 
-def write_all(contents: Mapping[Path, bytes]) -> None:
-    """No file gets its name until all are whole."""
+def write_all(contents: Mapping[Path, bytes], *, private: bool = False) -> None:
+    """No file gets its name until all are whole. A new `private` one can be read by its owner alone."""
     written: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
             target = path.resolve()  # a link stays a link
             try:
-                written[_write_beside(target, content)] = target
+                written[_write_beside(target, content, private)] = target
             except OSError as error:
                 raise OSError(f"Cannot write {path}: {error.strerror}. No file was changed.") from error
         for partial, target in written.items():
@@ -44,11 +44,12 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
             partial.unlink(missing_ok=True)
 
 
-def _write_beside(target: Path, content: bytes) -> Path:
+def _write_beside(target: Path, content: bytes, private: bool) -> Path:
     if target.exists() and not target.is_file():
         raise OSError(None, "it is not an ordinary file")
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid4().hex}.partial")
+    partial.touch(0o600 if private else 0o666)
     write_to_disk(partial, content)
     with suppress(OSError):
         shutil.copymode(target, partial)

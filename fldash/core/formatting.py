@@ -11,8 +11,8 @@ def capital(text: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """For an axis. A node id has up to twenty random digits, so its first few tell nodes apart."""
-    return name if len(name) <= 12 else f"{name[:11]}…"
+    """For an axis. Sites' names often share their beginning or their end, so both stay."""
+    return name if len(name) <= 18 else f"{name[:10]}…{name[-7:]}"
 
 
 def percent(rate: float | None) -> str:

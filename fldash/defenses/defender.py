@@ -84,9 +84,9 @@ class Defender:
         names, order = _identities(ids, count)
         norms = row_norms(matrix)
         rows = order[norms[order] <= LARGEST_NORM]
-        in_place = len(rows) == count and (rows == np.arange(count)).all()
+        in_place = (rows == np.arange(len(rows))).all()
         round = Round(
-            received=Updates(matrix if in_place else matrix[rows], norms[rows]),
+            received=Updates(matrix[: len(rows)] if in_place else matrix[rows], norms[rows]),
             all_ids=[names[row] for row in rows],
             sizes=_sizes(sizes, count)[rows],
             params=matrix.new_zeros(width) if params is None else _vector(params, "params", matrix),

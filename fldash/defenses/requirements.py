@@ -32,6 +32,10 @@ class Requirements:
         return max(self.validation_samples, self.root_samples)
 
     @property
+    def runs_model(self) -> bool:
+        return self.makes_up_inputs or self.validation_samples > 0
+
+    @property
     def needs_context(self) -> bool:
         return self.needs_model or self.validation_samples > 0
 

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from fldash.core.errors import InputError
 from fldash.core.rng import stream
-from fldash.defenses import Defender, ServerContext, Verdict
+from fldash.defenses import Defender, ServerContext, Verdict, buffers
 from fldash.engine import metrics, warm_start
 from fldash.engine.experiment import Experiment
 from fldash.engine.federation import Arrivals, Federation
 from fldash.engine.optimum import Objective
 from fldash.engine.plan import Plan, preflight
-from fldash.kernels import order, update_map
+from fldash.kernels import update_map
 from fldash.kernels.geometry import norm
 from fldash.models import Weights
 from fldash.training import Served
@@ -129,8 +129,8 @@ class Simulation:
         state["params"] = self._next_model(verdict.aggregate, factor, heard=int(valid.sum()))
         if "gradients" in state:
             state["gradients"] += experiment.training.samples_per_round(1) + arrivals.extra_gradients
-        if arrivals.buffers is not None and valid.any():
-            state["buffers"] = order.median(arrivals.buffers[valid])
+        if arrivals.buffers is not None and verdict.selected:
+            state["buffers"] = buffers.combined(arrivals.buffers[verdict.selected])
 
         if not math.isfinite(norm(state["params"])):
             self.diverged = "The model's numbers overflowed."

@@ -1,17 +1,36 @@
 """Sorting a round's replies into those that can be used and those that cannot. No reply can make this raise."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from flwr.app import Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
-from fldash.flower.arrays import Flat, GlobalModel, Unusable
+from fldash.guard.arrays import Unusable
+from fldash.guard.judging import LARGEST_COUNT
 
-LARGEST_COUNT = 2**53
 LARGEST_METRIC = 1e300
+
+
+class Decoded(Mapping[str, np.ndarray]):
+    """Each array is decoded when it is read, so that no second copy of all replies is held."""
+
+    def __init__(self, record: ArrayRecord) -> None:
+        self._record = record
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self._record[key].numpy()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._record
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._record)
+
+    def __len__(self) -> int:
+        return len(self._record)
 
 
 @dataclass
@@ -22,20 +41,19 @@ class Replies:
     """Of the usable replies, in order of node id."""
     counts: dict[int, float] = field(default_factory=dict)
     """The samples that they claim."""
-    models: dict[int, Flat] = field(default_factory=dict)
+    models: dict[int, Decoded] = field(default_factory=dict)
     malformed: dict[int, str] = field(default_factory=dict)
     """Why each cannot be used."""
     failed: dict[int, str] = field(default_factory=dict)
     """The errors that came instead of a reply, as when a node crashes or goes offline."""
 
-    def complaints(self) -> list[str]:
-        """One sentence for each cause."""
-        by_cause = defaultdict(list)
-        for node, cause in (self.malformed | dict.fromkeys(self.failed, "an error came in its place")).items():
-            by_cause[cause].append(node)
-        return [
-            f"The reply of {_name_nodes(nodes)} was left out, because {cause}." for cause, nodes in by_cause.items()
-        ]
+    def for_guard(self) -> dict[int, Any]:
+        malformed = {node: Unusable(cause) for node, cause in self.malformed.items()}
+        return {**self.models, **malformed, **dict.fromkeys(self.failed)}
+
+    def drop(self, node: int) -> None:
+        for part in (self.contents, self.counts, self.models):
+            part.pop(node, None)
 
     def alike(self) -> list[RecordDict]:
         """The replies whose metrics have the most common form, as functions that aggregate metrics expect."""
@@ -44,12 +62,7 @@ class Replies:
         return [content for node, content in self.contents.items() if forms[node] in usual]
 
 
-def _name_nodes(nodes: list[int]) -> str:
-    return f"node {nodes[0]}" if len(nodes) == 1 else f"each of {len(nodes)} nodes, among them {nodes[0]},"
-
-
-def sort_out(messages: Iterable[Message], count_key: str, model: GlobalModel | None = None) -> Replies:
-    """With a `model`, the replies must hold trained versions of it."""
+def sort_out(messages: Iterable[Message], count_key: str, *, with_models: bool = False) -> Replies:
     replies = Replies()
     by_node = defaultdict(list)
     for message in messages:
@@ -62,8 +75,8 @@ def sort_out(messages: Iterable[Message], count_key: str, model: GlobalModel | N
         else:
             try:
                 count = _count(message.content, count_key)
-                if model:
-                    replies.models[node] = model.read(_only(message.content.array_records, "ArrayRecord"))
+                if with_models:
+                    replies.models[node] = Decoded(_only(message.content.array_records, "ArrayRecord"))
             except Unusable as cause:
                 replies.malformed[node] = str(cause)
             else:
@@ -79,8 +92,7 @@ def _drop_odd_metrics(replies: Replies) -> None:
     if 2 * len(usual) > len(replies.contents):
         for node in [node for node, content in replies.contents.items() if id(content) not in usual]:
             replies.malformed[node] = "its metrics had other names or lengths than most"
-            del replies.contents[node], replies.counts[node]
-            replies.models.pop(node, None)
+            replies.drop(node)
 
 
 def _only(records: Any, kind: str) -> Any:

@@ -1,22 +1,22 @@
-"""The strategy: Flower samples and sends, and the defense that the simulator runs does the aggregating."""
+"""The strategy: Flower samples and sends, and a guard does the aggregating."""
 
 import logging
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
-from fldash.core import limits
 from fldash.core.errors import InputError, Problem, refuse
-from fldash.defenses import Defense, ServerContext, Verdict, make_defense
+from fldash.defenses import ServerContext
 from fldash.defenses.requirements import requirements, round_problems
-from fldash.flower.arrays import GlobalModel, Unusable
-from fldash.flower.replies import Replies, median_metrics, sort_out
-from fldash.runs.recording import Recording, Seen
+from fldash.flower.replies import Decoded, Replies, median_metrics, sort_out
+from fldash.guard import Guard, Suspect
+from fldash.guard.settings import name_problems
+from fldash.runs.recorded_rounds import Origin, numbers_in
 
 # Under Flower's logger, so that the lines reach `flwr log`.
 log = logging.getLogger("flwr.fldash")
@@ -27,10 +27,8 @@ SAMPLING = ("fraction_train", "fraction_evaluate", "min_train_nodes", "min_evalu
 class DefenseStrategy(FedAvg):
     """A defense in place of Flower's weighted average. Nodes reply as they would to `FedAvg`.
 
-    `defense` is a name, or a table as in the experiment file. `record` is a name under which to show the federation
-    in the dashboard. `context` and `root_fn(server_round, arrays) -> trained arrays` are for the defenses that need
-    clean samples. `buffers` names further arrays that are not trained. `seed` fixes the defense's noise, which is
-    otherwise secret. Any other option is `FedAvg`'s.
+    The arguments are `fldash.Guard`'s, but `root_fn(server_round, arrays)` takes and returns an `ArrayRecord`. With a
+    `checkpoint`, `start` skips the rounds that an earlier server finished. Any other option is `FedAvg`'s.
     """
 
     def __init__(
@@ -43,37 +41,42 @@ class DefenseStrategy(FedAvg):
         root_fn: Callable[[int, ArrayRecord], ArrayRecord] | None = None,
         buffers: Collection[str] = (),
         seed: int | None = None,
+        shadow: bool = False,
+        on_suspect: Callable[[Suspect], Any] | None = None,
+        keep: int = 5,
+        checkpoint: str | Path | None = None,
         **options: Any,
     ) -> None:
         for key in ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"):
             options[key] = options.get(key) or median_metrics
         super().__init__(**options)
-        settings = {"name": defense} if isinstance(defense, str) else defense
-        refuse(_problems(settings, record, server_lr, buffers))
-        self._defend = make_defense(**settings, seed=seed, context=context)
-        needs_root = self._defend.requirements.root_samples > 0
-        if needs_root and not callable(root_fn):
-            how = "Pass root_fn(server_round, arrays), which returns the arrays after training on them."
-            raise InputError(Problem("root_fn", f"{self._defense.label()} needs clean samples on the server. {how}"))
-        if context:
-            context.step = server_lr
-        self.min_train_nodes = max(self.min_train_nodes, self._defend.requirements.rows)
-        self._name, self._server_lr, self._buffers = record, server_lr, buffers
-        self._root_fn = root_fn if needs_root else None
-        self._model: GlobalModel | None = None
-        self._recording: Recording | None = None
-        self._server_evaluates = False
+        refuse(name_problems(record))
+        self.guard = Guard(
+            defense,
+            server_lr=server_lr,
+            context=context,
+            root_fn=self._train_root if callable(root_fn) else None,
+            buffers=None if isinstance(buffers, tuple) and not buffers else buffers,
+            seed=seed,
+            shadow=shadow,
+            on_suspect=on_suspect,
+            keep=keep,
+            checkpoint=checkpoint,
+        )
+        """For its suspects, and to ban a node or roll back."""
+        self.guard.logger, self.guard.origin = log, Origin("Flower", "node")
+        self.min_train_nodes = max(self.min_train_nodes, requirements(self.guard.defense).rows)
+        self._name, self._root_fn, self._resumes = record, root_fn, checkpoint is not None
+        self._sent: ArrayRecord | None = None
+        self._server_round = self._rounds_done_before = 0
+        self._nodes_evaluate = False
         self.reasons: dict[int, str] = {}
         """What became of each node's reply in the latest round, by node id."""
         self.run_id: int | None = None
         """The run in the dashboard, once `start` has begun to record."""
 
-    @property
-    def _defense(self) -> Defense:
-        return self._defend.defense
-
     def summary(self) -> None:
-        log.info("\t├──> Defense: %s", self._defense.label())
+        log.info("\t├──> Defense: %s", self.guard.defense.label())
         super().summary()
 
     def start(
@@ -86,78 +89,89 @@ class DefenseStrategy(FedAvg):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        arguments = (grid, initial_arrays, num_rounds, timeout, train_config, evaluate_config)
-        notices = _notices(self._defense)
-        for notice in notices:
-            log.warning(notice)
-        if self._name is None or num_rounds < 1:
-            return super().start(*arguments, evaluate_fn)
+        guard = self.guard
+        if not self._resumes:
+            guard.start_over()
+        done = self._rounds_done_before = guard.round
+        self._nodes_evaluate = evaluate_fn is None
+        if self._name and num_rounds > 0:
+            sampling = {key: getattr(self, key) for key in SAMPLING}
+            evaluated_by = "nodes" if self._nodes_evaluate else "server"
+            guard.origin = Origin("Flower", "node", evaluated_by, sampling, {"flwr": version("flwr")})
+            guard.record_as(self._name, num_rounds)
+            self.run_id = guard.run_id
 
-        def evaluate_and_record(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
-            metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
-            recording.end_round(metrics)
+        def evaluate_and_log(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
+            # The last round before a restart is tested again, since the server may have died while testing it.
+            metrics = evaluate_fn(server_round, arrays) if evaluate_fn and server_round >= done else None
+            guard.log(numbers_in(metrics or {}))
             return metrics
 
-        self._server_evaluates = evaluate_fn is not None
-        settings = {"name": self._name, "notes": "", "rounds": num_rounds, "server_lr": self._server_lr}
-        settings["flower"] = {key: getattr(self, key) for key in SAMPLING}
-        with Recording(self._defense, settings, "server" if evaluate_fn else "nodes", notices, log) as recording:
-            self._recording, self.run_id = recording, recording.run_id
-            try:
-                return super().start(*arguments, evaluate_and_record if evaluate_fn else None)
-            finally:
-                self._recording = None
+        arrays = _record(guard.state) if done else initial_arrays
+        try:
+            with guard:
+                arguments = (grid, arrays, num_rounds, timeout, train_config, evaluate_config)
+                result = super().start(*arguments, evaluate_and_log if evaluate_fn else None)
+        finally:
+            self._rounds_done_before = 0
+            if not self._resumes:
+                guard.forget_run()
+        if guard.round:
+            result.arrays = _record(guard.state) if guard.is_rolled_back or done >= num_rounds else result.arrays
+        return result
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        context = self._defend.context
-        self._sent, self._model = arrays, GlobalModel(arrays, self._buffers, context.network if context else None)
-        messages = list(super().configure_train(server_round, arrays, config, grid))
-        if messages and not self._defend.state:
-            refuse(round_problems(self._defense, len(messages), "this federation samples"))
-            # A defense checks the size of its first round. That is done, and nodes that now drop out are no mistake.
-            self._defend.state["calls"] = 0
+        if self._was_played(server_round):
+            return []
+        self._sent = _record(self.guard.state) if self.guard.is_rolled_back else arrays
+        if not self.guard.round:
+            self.guard.check(Decoded(self._sent))
+        messages = list(super().configure_train(server_round, self._sent, config, grid))
+        if messages and not self.guard.round:
+            refuse(round_problems(self.guard.defense, len(messages), "this federation samples"))
         return messages
+
+    def _was_played(self, server_round: int) -> bool:
+        return 0 < server_round <= self._rounds_done_before
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        model = self._model
-        if model is None:
+        if self._was_played(server_round):
+            return None, None
+        if self._sent is None:
             raise InputError("Call configure_train first: updates are taken against the arrays that it sent.")
-        sorted_out = self._sort_out(replies, model)
-        # A malformed reply counts as one of the f attackers, as in the simulator. A node that is merely down must
-        # not, or outages would lower f.
-        nodes = sorted([*sorted_out.models, *sorted_out.malformed])
-        buffers = [flat.buffers for flat in sorted_out.models.values()]
-        verdict = self._judge(server_round, model, nodes, sorted_out)
-        with np.errstate(over="ignore"):
-            arrays = model.moved(self._server_lr * verdict.aggregate, buffers)
-        if arrays is None:
-            verdict.warnings.append("The model's numbers would have overflowed, so it was left as it was.")
-            arrays = model.arrays
-        for warning in verdict.warnings:
-            log.warning(warning)
-        self.reasons = dict(zip(nodes, verdict.reasons, strict=True)) | dict.fromkeys(sorted_out.failed, "invalid")
-        log.info("aggregate_train: %s kept %d of %d", self._defense.label(), len(verdict.selected), len(self.reasons))
-        if self._recording:
-            failed, complaints = list(sorted_out.failed), sorted_out.complaints()
-            seen = Seen(server_round, nodes, verdict, failed, sorted_out.counts, complaints, arrays, model.trained)
-            self._recording.begin_round(seen)
-        record = ArrayRecord({key: Array(values) for key, values in arrays.items()})
-        return record, self._metrics(sorted_out, self.train_metrics_aggr_fn)
+        self._server_round = server_round
+        sorted_out = self._sort_out(replies, with_models=True)
+        step = self.guard.step(Decoded(self._sent), sorted_out.for_guard(), sorted_out.counts)
+        self.reasons = {int(node): reason for node, reason in step.reasons.items()}
+        kept = len(step.reasons) - len(step.left_out)
+        log.info("aggregate_train: %s kept %d of %d", self.guard.defense.label(), kept, len(step.reasons))
+        for node in [*step.causes, *self.guard.banned]:
+            if str(node).isdecimal():
+                sorted_out.drop(int(node))
+        return _record(step.state), self._metrics(sorted_out, self.train_metrics_aggr_fn)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if server_round < self._rounds_done_before:
+            return []
+        return super().configure_evaluate(server_round, arrays, config, grid)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        metrics = self._metrics(self._sort_out(replies), self.evaluate_metrics_aggr_fn)
-        if self._recording and not self._server_evaluates:
-            self._recording.end_round(metrics)
+        sorted_out = self._sort_out(replies)
+        for node, cause in sorted_out.malformed.items():
+            log.warning("The evaluation of node %d was left out, because %s.", node, cause)
+        metrics = self._metrics(sorted_out, self.evaluate_metrics_aggr_fn)
+        if metrics and self._nodes_evaluate:
+            self.guard.log(numbers_in(metrics))
         return metrics
 
-    def _sort_out(self, messages: Iterable[Message], model: GlobalModel | None = None) -> Replies:
-        replies = sort_out(messages, self.weighted_by_key, model)
-        for complaint in replies.complaints():
-            log.warning(complaint)
+    def _sort_out(self, messages: Iterable[Message], *, with_models: bool = False) -> Replies:
+        replies = sort_out(messages, self.weighted_by_key, with_models=with_models)
         for node, reason in replies.failed.items():
             log.info("\t> Error from node %d: %.500r", node, reason)
         return replies
@@ -165,43 +179,13 @@ class DefenseStrategy(FedAvg):
     def _metrics(self, replies: Replies, aggregate: Callable[..., MetricRecord]) -> MetricRecord | None:
         return aggregate(replies.alike(), self.weighted_by_key) if replies.contents else None
 
-    def _judge(self, server_round: int, model: GlobalModel, nodes: list[int], replies: Replies) -> Verdict:
-        updates = np.empty((len(nodes), len(model.params)), model.params.dtype)
-        for row, node in zip(updates, nodes, strict=True):
-            row[:] = replies.models.pop(node).params if node in replies.models else np.nan
-        if self._defend.context:
-            model.lend_buffers(self._defend.context)
-        # Nobody can check a claimed count, so only the plain average, which trusts everyone anyway, is told it.
-        sizes = None if self._defense.is_defense else [float(replies.counts.get(node, 0)) for node in nodes]
-        root_update = self._root_update(server_round, model)
-        return self._defend(updates, ids=nodes, sizes=sizes, params=model.params, root_update=root_update)
-
-    def _root_update(self, server_round: int, model: GlobalModel) -> np.ndarray | None:
-        if self._root_fn is None:
-            return None
-        trained = self._root_fn(server_round, ArrayRecord(dict(self._sent)))
+    def _train_root(self, _: int, state: Any) -> Decoded:
+        assert self._root_fn
+        trained = self._root_fn(self._server_round, _record(state))
         if not isinstance(trained, ArrayRecord):
             raise InputError(Problem("root_fn", f"It must return an ArrayRecord; got {type(trained).__name__}."))
-        try:
-            return model.read(trained).params
-        except Unusable as cause:
-            raise InputError(Problem("root_fn", f"Its result cannot be used, because {cause}.")) from None
+        return Decoded(trained)
 
 
-def _problems(settings: Any, record: Any, server_lr: Any, buffers: Any) -> Iterable[Problem]:
-    if not isinstance(settings, Mapping) or "name" not in settings:
-        yield Problem("defense", 'Give a name such as "flame", or a table such as {"name": "krum", "f": 2}.')
-    elif misplaced := settings.keys() & {"seed", "context"}:
-        yield Problem("defense", f"Pass {min(misplaced)} to the strategy, not in the defense's table.")
-    if record is not None and not (isinstance(record, str) and record.strip() and len(record) <= limits.NAME_LENGTH):
-        yield Problem("record", f"Give the run a name of 1 to {limits.NAME_LENGTH} characters.")
-    if not (isinstance(server_lr, int | float) and 0 < server_lr < math.inf):
-        yield Problem("server_lr", f"Must be a number above 0; got {server_lr!r}.")
-    if isinstance(buffers, str) or not isinstance(buffers, Collection):
-        yield Problem("buffers", "Give a list of the arrays' names.")
-
-
-def _notices(defense: Defense) -> list[str]:
-    if requirements(defense).needs_encrypting_clients:
-        return ["The updates reach this server unencrypted. It encrypts them only afterwards, which hides nothing."]
-    return []
+def _record(state: Mapping[str, Any]) -> ArrayRecord:
+    return ArrayRecord({key: Array(values) for key, values in state.items()})

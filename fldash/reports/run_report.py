@@ -17,6 +17,7 @@ from fldash.reports import breakdown_html, compared_runs
 from fldash.reports.exports import csv_bytes
 from fldash.reports.headline_html import headline_html
 from fldash.reports.tables import table_html
+from fldash.reports.watch_html import watch_html
 from fldash.results import (
     decisions,
     detection,
@@ -76,6 +77,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
         "server_step": stored_attacks.server_step(run),
         "warm_start": stored_attacks.warm_start(run),
         "headline": headline_html(headline(stored, controls)),
+        "watch": watch_html(stored),
         "notices": [*run.notices, *outcome.control_notices(run, control_runs)],
         "attacks": stored_attacks.attacks_of(run),
         "toml": write_toml(run.experiment),
@@ -90,6 +92,7 @@ def _section(store: RunStore, stored: StoredRun) -> dict[str, Any]:
     return section | {
         "tiles": tiles.tiles(stored, controls),
         "curves": [*curves.headline(stored, controls).values(), curves.success_by_attack(stored)],
+        "logged": [] if run.has_experiment else curves.logged(stored),
         "noun": stored_attacks.sample_noun(run),
         "pictures": _pictures(store, run, control_runs),
         "missing_gap": missing_gap and optimality_gap.WHY_MISSING[missing_gap],

@@ -1,5 +1,10 @@
-"""A simulated run's defense as code for a Flower server."""
+"""A simulated run's defense as code for a real federation: a loop of one's own, Flower or NVFlare.
 
+Every value goes in as a Python literal, and none into a comment, so no name can become code.
+"""
+
+from collections.abc import Callable
+from functools import wraps
 from pprint import pformat
 from textwrap import indent
 from typing import NamedTuple
@@ -17,62 +22,132 @@ class Snippet(NamedTuple):
     remarks: list[str]
 
 
-def flower_snippet(run: Run) -> Snippet:
-    """Every value goes in as a Python literal, and none into a comment, so no name can become code."""
-    plugins.refresh()
-    experiment = run.experiment
-    training = Training.parse(experiment["training"])
-    required = requirements(Defense.parse(experiment["defense"]))
-    if training.rule():
-        return Snippet(None, [f"{training.title} changes what the clients do, so a strategy alone cannot run it."])
-
-    remarks = [
-        'Install "fldash[flower]" on the server, and put this in the main function of your ServerApp, where grid and '
-        "model are yours. The nodes reply as they would to FedAvg, and the federation appears in this dashboard."
-    ]
+def _differences(run: Run, training: Training) -> list[str]:
+    """What the run had that the code does not."""
+    remarks = []
     if training.sends_gradients:
         remarks.append(
-            "This run's clients sent gradients. Flower's nodes send trained models, so check any setting that depends "
+            "This run's clients sent gradients. Real sites send trained models, so check any setting that depends "
             "on the size of an update."
         )
     if training.has_own_server or type(training).serve is not Training.serve:
         remarks.append(
-            f"This run trained by {training.title}, in which the server has a part. The strategy runs only the "
+            f"This run trained by {training.title}, in which the server has a part. This code runs only the "
             "defense, and not that scheme."
         )
     if server_step := stored_attacks.server_step(run):
         remarks.append(
-            f"This run's server step was {server_step}. The strategy does not run that: it adds what the defense lets "
+            f"This run's server step was {server_step}. This code does not run that: it adds what the defense lets "
             "through to the model as it is, so training will go otherwise."
         )
     if stored_attacks.warm_start(run):
-        remarks.append("This run began after a warm start. The strategy begins from the model that you give it.")
+        remarks.append("This run began after a warm start. This code begins from the model that you give it.")
     if run.about["plugins"]:
         remarks.append("This run used plug-ins. If its defense is one, list its file in FLDASH_PLUGINS on the server.")
+    return remarks
 
+
+def _with_remarks(write: Callable[[Run], Snippet]) -> Callable[[Run], Snippet]:
+    @wraps(write)
+    def snippet(run: Run) -> Snippet:
+        plugins.refresh()
+        training = Training.parse(run.experiment["training"])
+        if training.rule():
+            return Snippet(None, [f"{training.title} changes what the clients do, so a server alone cannot run it."])
+        code, remarks = write(run)
+        return Snippet(code, [*remarks, *_differences(run, training)])
+
+    return snippet
+
+
+def _plain_arguments(run: Run) -> list[str]:
+    experiment = run.experiment
     arguments = [pformat(experiment["defense"], width=100, sort_dicts=False) + ","]
-    if experiment["server_lr"] != 1 and not server_step:  # an optimizer's rate does not suit a plain step
+    # An optimizer's rate does not suit a plain step.
+    if experiment["server_lr"] != 1 and not stored_attacks.server_step(run):
         arguments.append(f"server_lr={experiment['server_lr']!r},")
-    if required.needs_context:
+    return [*arguments, f"record={run.name!r},"]
+
+
+def _object_arguments(run: Run) -> list[str]:
+    required = requirements(Defense.parse(run.experiment["defense"]))
+    arguments = []
+    if required.runs_model or (required.needs_model and run.about["plugins"]):
         if samples := required.validation_samples:
             arguments.append(f"# At least {samples:d} clean samples that the server holds.")
         else:
             arguments.append("# Only the samples' shape matters, so one of zeros will do.")
-        arguments.append("context=ServerContext(model, clean_inputs, clean_labels),")
+        arguments.append("context=fldash.ServerContext(model, clean_inputs, clean_labels),")
     if samples := required.root_samples:
-        arguments.append(
-            f"# (server_round, arrays) -> the arrays, trained as a node would on {samples:d} clean samples."
-        )
+        arguments.append(f"# (round, arrays) -> the arrays, trained as a site would on {samples:d} clean samples.")
         arguments.append("root_fn=train_on_clean_samples,")
-    arguments.append(f"record={run.name!r},")
+    return arguments
+
+
+def _call(opening: str, arguments: list[str]) -> str:
+    return "\n".join([f"{opening}(", indent("\n".join(arguments), "    "), ")"])
+
+
+@_with_remarks
+def loop_snippet(run: Run) -> Snippet:
     lines = [
-        *(["from fldash import ServerContext"] if required.needs_context else []),
+        "import fldash",
+        "",
+        _call("guard = fldash.Guard", [*_plain_arguments(run), *_object_arguments(run)]),
+        f"for _ in range({run.rounds_total:d}):",
+        "    replies = {site: train_at(site, model) for site in sites}  # each a state dict",
+        "    model.load_state_dict(guard.step(model.state_dict(), replies).state)",
+        "    guard.log(accuracy=test(model))",
+    ]
+    remark = (
+        "model, sites, train_at and test are yours. The federation appears in this dashboard. To see first what the "
+        "defense would do, while the plain average goes on, add shadow=True."
+    )
+    return Snippet("\n".join(lines), [remark])
+
+
+@_with_remarks
+def flower_snippet(run: Run) -> Snippet:
+    objects = _object_arguments(run)
+    lines = [
+        *(["import fldash"] if objects else []),
         "from fldash.flower import DefenseStrategy",
         "from flwr.app import ArrayRecord",
         "",
-        "strategy = DefenseStrategy(",
-        indent("\n".join(arguments), "    "),
-        ")",
+        _call("strategy = DefenseStrategy", [*_plain_arguments(run), *objects]),
         f"result = strategy.start(grid, ArrayRecord(model.state_dict()), num_rounds={run.rounds_total:d})",
     ]
+    remark = (
+        "Install fldash with its extra “flower” on the server, and put this in the main function of your ServerApp, "
+        "where grid and model are yours. The nodes reply as they would to FedAvg, and the federation appears in this "
+        "dashboard."
+    )
+    return Snippet("\n".join(lines), [remark])
+
+
+@_with_remarks
+def nvflare_snippet(run: Run) -> Snippet:
+    objects = _object_arguments(run)
+    remarks = [
+        "Install fldash with its extra “nvflare” on the server, and put this in your job's script, where model, sites "
+        "and client.py are yours. The clients need no change, and the federation appears in this dashboard."
+    ]
+    lines = [
+        *(["import fldash"] if objects else []),
+        "from fldash.nvflare import GuardAggregator",
+        "from nvflare.app_opt.pt.recipes.fedavg import FedAvgRecipe",
+        "",
+    ]
+    if objects:
+        remarks.append("Put the class, with what it uses, in a module beside that script, so that the server gets it.")
+        method = "def more_arguments(self):\n" + indent(_call("return dict", objects), "    ")
+        lines += ["class OurAggregator(GuardAggregator):", indent(method, "    "), ""]
+    recipe = ['name="guarded",', "model=model,", "min_clients=len(sites),", f"num_rounds={run.rounds_total:d},"]
+    lines += [
+        _call(f"aggregator = {'OurAggregator' if objects else 'GuardAggregator'}", _plain_arguments(run)),
+        _call("recipe = FedAvgRecipe", [*recipe, 'train_script="client.py",', "aggregator=aggregator,"]),
+    ]
     return Snippet("\n".join(lines), remarks)
+
+
+SNIPPETS = {"A loop of your own": loop_snippet, "Flower": flower_snippet, "NVFlare": nvflare_snippet}

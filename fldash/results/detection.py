@@ -36,7 +36,7 @@ def verdict_table(stored: StoredRun, round: int) -> pd.DataFrame | None:
         return None
     if not stored.run.has_truth:
         counted = evidence["verdict"].value_counts().rename(vocabulary.VERDICTS)
-        return counted.rename_axis("Verdict").reset_index(name="Nodes")
+        return counted.rename_axis("Verdict").reset_index(name="Sites")
     counts = pd.crosstab(evidence["group"], evidence["verdict"])
     shown = [code for code in vocabulary.VERDICTS if code != "invalid" or code in counts]
     counts = counts.reindex(columns=list(dict.fromkeys([*shown, *counts])), fill_value=0)

@@ -52,7 +52,7 @@ def _recorded_outcome(stored: StoredRun) -> Outcome:
     if latest := stored.latest("accuracy"):
         parts.append(f"accuracy is {percent(latest[1])}" + f" (as of round {latest[0]})" * (latest[0] < last))
     if share is not None:
-        parts.append(f"{percent(share)} of the updates were left out")
+        parts.append(f"{percent(share)} of the updates {'would have been' if stored.is_shadow else 'were'} left out")
     after = f"After {formatting.plural(last, 'round')}"
     told = f"{after}, {' and '.join(parts)}." if parts else f"{after}, no accuracy has been reported."
     return Outcome("neutral", f"{told} This is a real federation, so whether anyone attacks is not known.")

@@ -52,6 +52,8 @@ class StoredRun:
         if run.attempt != self.run.attempt or run.rounds_done < self.last_round:
             self._forget()  # a resumed run goes back to its checkpoint
         self.run = run
+        if not run.has_experiment:
+            self.rounds = self.rounds.iloc[:-1]  # metrics can be logged until the next round
         if self.last_round and run.rounds_done == self.last_round:
             return
         new = pd.DataFrame(self._read(rounds.metrics, after=self.last_round, up_to=run.rounds_done))
@@ -61,7 +63,7 @@ class StoredRun:
         elif len(new):
             self.rounds = pd.concat([self.rounds, new])
         if len(new) and not run.has_experiment:
-            vars(self).pop("roster", None)  # a node may join in any round
+            vars(self).pop("roster", None)  # a site may join in any round
 
     # What `fldash.load_run` documents.
 
@@ -84,7 +86,9 @@ class StoredRun:
         table = self.rounds.reset_index()
         success = _expanded(table.pop("success_by_attack"), "attack_success_")
         facts = _expanded(report["facts"] | {"threshold": report["threshold"]} for report in table.pop("evidence"))
-        return _side_by_side(table, success, facts)
+        logged = _expanded(table.pop("logged"))
+        unused = [name for name in logged if name in METRICS and table[name].isna().all()]
+        return _side_by_side(_side_by_side(table.drop(columns=unused), logged), success, facts)
 
     @cached_property
     def clients(self) -> pd.DataFrame:
@@ -120,6 +124,11 @@ class StoredRun:
     def last_round(self) -> int:
         return int(self.rounds.index[-1]) if len(self.rounds) else 0
 
+    @property
+    def is_shadow(self) -> bool:
+        """Whether the latest round's verdict was only recorded, and the plain average applied."""
+        return bool(self.last_round and self.facts(self.last_round).get("is_shadow"))
+
     def has(self, metric: str) -> bool:
         return bool(self.rounds[metric].notna().any())
 
@@ -132,6 +141,10 @@ class StoredRun:
         """The last round that has a value, and that value. A real federation need not evaluate every round."""
         series = self.rounds[metric].dropna()
         return (int(series.index[-1]), float(series.iloc[-1])) if len(series) else None
+
+    def logged(self) -> pd.DataFrame:
+        """A column for each further metric that a real federation reported, by round."""
+        return _expanded(self.rounds["logged"]).set_axis(self.rounds.index)
 
     def facts(self, round: int) -> dict[str, Any]:
         """What the defense reported of a round as a whole."""
@@ -147,7 +160,7 @@ class StoredRun:
         roster = pd.DataFrame(self._read(rounds.roster)).set_index("client")
         roster["attack"] = roster["attack"].astype(float).fillna(NO_ATTACK).astype(int)
         groups = {number: attack.label for number, attack in enumerate(attacks_of(self.run))}
-        groups[NO_ATTACK] = ROLES["honest"] if self.run.has_truth else "Nodes"
+        groups[NO_ATTACK] = ROLES["honest"] if self.run.has_truth else "Sites"
         return roster.assign(group=roster["attack"].map(groups))
 
     def evidence_of(self, *, round: int | None = None, client: int | None = None) -> pd.DataFrame:
@@ -231,7 +244,7 @@ class StoredRun:
 
 
 def _expanded(entries: Iterable[dict[str, Any] | None], prefix: str = "") -> pd.DataFrame:
-    return pd.DataFrame([entry or {} for entry in entries], dtype=float).add_prefix(prefix)
+    return pd.DataFrame([entry if isinstance(entry, dict) else {} for entry in entries], dtype=float).add_prefix(prefix)
 
 
 def _side_by_side(table: pd.DataFrame, *extras: pd.DataFrame) -> pd.DataFrame:

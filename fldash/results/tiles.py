@@ -35,7 +35,7 @@ def _recorded_tiles(stored: StoredRun) -> list[Tile]:
 
     def score(metric: str, show: Callable[[float], str]) -> Tile:
         title, source = vocabulary.METRICS[metric], vocabulary.EVALUATORS[stored.run.about["evaluated_by"]]
-        help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the nodes' evaluations."
+        help = f"The metric “{metric}” of the server's evaluation or, if it has none, of the sites' evaluations."
         if not (latest := stored.latest(metric)):
             return Tile(title, formatting.MISSING, "Not reported", help)
         round, value = latest
@@ -49,13 +49,13 @@ def _recorded_tiles(stored: StoredRun) -> list[Tile]:
         Tile(
             f"Replies in round {stored.last_round:,}",
             f"{len(replies):,}",
-            f"{invalid:,} unusable · {formatting.plural(len(stored.roster), 'node')} seen in all",
+            f"{invalid:,} unusable · {formatting.plural(len(stored.roster), 'site')} seen in all",
             "A reply is unusable if it is an error, is malformed, or holds values that are not finite.",
         ),
         Tile(
-            "Updates left out",
+            "Would be left out" if stored.is_shadow else "Updates left out",
             percent(share),
-            "No node has been judged as a whole" if share is None else formatting.capital(all_rounds(stored)),
+            "No site has been judged as a whole" if share is None else formatting.capital(all_rounds(stored)),
             "The share of updates that did not count at all. Some rules leave out many honest ones by design.",
             _when_judging(stored, share, stored.left_out_share(judged_only=True)),
         ),

@@ -4,7 +4,7 @@ from fldash.core.formatting import duration, number, percent, plural
 
 CONTROLS = {"undefended": "Undefended", "attack_free": "Attack-free"}
 ROLES = {"honest": "Honest", "unreliable": "Unreliable", "attacker": "Attacker"}
-EVALUATORS = {"server": "Measured by the server", "nodes": "Reported by the nodes, unchecked"}
+EVALUATORS = {"server": "Measured by the server", "nodes": "Reported by the sites, unchecked"}
 NO_TRUTH = "Nobody knows here who attacks, and being left out is no proof of it."
 
 METRICS = {
@@ -26,6 +26,7 @@ REASONS = {
     "per_value": "kept, with each of its numbers judged on its own",
     "mixed": "kept, and blended with other updates before the rule saw it",
     "invalid": "left out, because its reply was unusable or held values that are not numbers",
+    "banned_by_operator": "left out, because the operator had banned it",
     "round_skipped": "left out, because too few updates arrived and the round was skipped",
     "no_samples": "left out, because it claimed no samples",
     "no_weight": "left out, with a weight of zero",

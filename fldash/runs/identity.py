@@ -85,6 +85,8 @@ def versions(plan: Plan, threads: int) -> dict[str, str]:
         **{f"plug-in {Path(plugin.origin).name}": plugin.digest for plugin in plugins_of(plan.experiment)},
         "data": plan.data.digest[:12],
         **plan.experiment.model.versions(plan.data),
+        # Format 1 also took the buffers of clients that were left out.
+        **({"buffers": "of kept clients"} if plan.network.has_buffers else {}),
         "device": plan.device.type,
         "threads": str(threads),
     }

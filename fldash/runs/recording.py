@@ -1,118 +1,63 @@
-"""Storing a real federation's rounds as a run. Nothing that goes wrong here may reach the federation."""
+"""Storing a real federation as a run. Nothing that goes wrong here may reach the federation."""
 
 import hashlib
-import math
+import logging
+import os
+import sys
+import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
-from logging import Logger
-from types import TracebackType
-from typing import Any, NamedTuple, Self
+from dataclasses import asdict
+from typing import Any, Self
+from uuid import uuid4
 
-import numpy as np
 import torch
-from safetensors.numpy import save
+from safetensors.torch import save
+from sqlalchemy import Connection
 
 from fldash.core.parameters import settings_in_words
-from fldash.defenses import Defense, Verdict
-from fldash.engine.simulation import RoundRecord
-from fldash.kernels import update_map
-from fldash.runs import checkpoints, folders, liveness, model_files, rows
+from fldash.defenses import Defense
+from fldash.runs import checkpoints, folders, liveness, model_files, recorded_rounds, rows
 from fldash.runs.identity import library_versions
+from fldash.runs.recorded_rounds import Origin, Seen
 from fldash.runs.runner import explain
 from fldash.runs.store import open_store
 from storage import NotOwner, Run, rounds, runs
 
-SCORES = {
-    "accuracy": ("accuracy", "acc", "eval_accuracy", "eval_acc"),
-    "loss": ("loss", "eval_loss"),
-}
-"""The names under which an evaluation may report each."""
 GAPS = "Some rounds could not be stored, and are missing from the charts. The server's log says why."
-NOT_A_RATE = "An accuracy outside 0 to 1 was reported, and is not shown. Report it as a fraction."
-
-
-class Seen(NamedTuple):
-    """What the server knows of a round."""
-
-    round: int
-    nodes: list[int]
-    """One for each row of the verdict."""
-    verdict: Verdict
-    failed: list[int]
-    """The nodes from which an error came, and which the defense therefore never saw."""
-    counts: Mapping[int, float]
-    complaints: list[str]
-    arrays: dict[str, np.ndarray]
-    """The model after the round."""
-    trained: list[str]
-    """Which of its arrays are parameters."""
+NOT_A_RATE = "An accuracy outside 0 to 1 was reported, so it is only plotted as it came. Report it as a fraction."
+_own_owners: set[str] = set()
+"""Those of this process, whose runs a guard that was loaded here may take over."""
 
 
 class Recording:
     """The run belongs to this process from the moment that it exists, so no worker can take it."""
 
-    def __init__(
-        self, defense: Defense, settings: dict[str, Any], evaluated_by: str, notices: list[str], log: Logger
-    ) -> None:
-        self._defense, self._settings, self._evaluated_by = defense, settings, evaluated_by
-        self._notices, self._log = list(notices), log
+    def __init__(self, state: dict[str, Any]) -> None:
+        """A saved run is only taken up at the first write, so that loading a guard to look at it changes nothing."""
+        self._state = state
+        self._origin = Origin(**state["origin"])
+        self.logger = logging.getLogger("fldash.guard")
         self._run: Run | None = None
+        self._is_given_up = False
         self._lock = ExitStack()
-        self._started = time.monotonic()
-        # Node ids do not fit SQLite's signed integers, so clients are numbered in order of appearance.
-        self._clients: dict[int, dict[str, Any]] = {}
-        self._map: dict[str, Any] = {}
-        self._scores: dict[str, float | None] = {}
-        self._latest: Seen | None = None
+        self._started = time.monotonic() - state["seconds"]
+        self._final_model: Callable[[], Any] | None = None
+        self._process, self._earlier_error = os.getpid(), _uncaught_error()
 
-    @property
-    def run_id(self) -> int | None:
-        return self._run.id if self._run else None
-
-    @contextmanager
-    def _guarded(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except NotOwner:
-            self._log.warning("Run %s was deleted from the dashboard. The federation goes on unrecorded.", self.run_id)
-            self._run = None
-        except Exception as error:
-            self._log.warning("fldash could not record %s; the federation is not affected. %s", what, explain(error))
-
-    def __enter__(self) -> Self:
-        with self._guarded("this run"):
-            self._store = store = open_store()
-            owner, settings = self._lock.enter_context(liveness.as_owner(store.folder)), self._settings
-            values = {
-                "name": settings["name"],
-                "notes": "",
-                "experiment": settings | {"defense": self._defense.to_dict()},
-                "about": self._about(),
-                "fingerprint": "",  # it can stand in for no other run
-                "is_control": False,
-                "user_wants": True,
-                "rounds_total": int(settings["rounds"]),
-                "threads": torch.get_num_threads(),
-                "versions": library_versions() | {"flwr": version("flwr")},
-                "notices": self._notices,
-            }
-            with store.database.write() as connection:
-                claimed = runs.claim(connection, owner, folders.add_run(connection, [], **values))
-            self._run = claimed
-            self._log.info("Recording as run %s in %s. Watch it with: fldash ui", self.run_id, store.folder)
-        return self
-
-    def _about(self) -> dict[str, Any]:
-        defense, settings = self._defense, self._settings
-        described = {"Rounds": settings["rounds"], "Server learning rate": f"{settings['server_lr']:.12g}"}
-        described |= {f"Flower: {key}": value for key, value in settings["flower"].items()}
+    @classmethod
+    def new(cls, defense: Defense, settings: dict[str, Any], origin: Origin) -> Self:
+        """`settings` has the name, the server's rate, and the planned rounds or None."""
+        described = {"Rounds": settings["rounds"] or "Open", "Server learning rate": f"{settings['server_lr']:.12g}"}
+        described |= {f"{origin.program}: {key}": value for key, value in origin.settings.items()}
         described |= {"Defense": defense.title} | settings_in_words(defense, "Defense: ")
-        return {
-            "recorded_from": "Flower",
-            "evaluated_by": self._evaluated_by,
+        about = {
+            "recorded_from": origin.program,
+            "token": uuid4().hex,
+            "is_open_ended": not settings["rounds"],
+            "evaluated_by": origin.evaluated_by,
             "defense": defense.label(),
             "is_defended": defense.is_defense,
             "defense_idea": defense.paragraphs(),
@@ -121,102 +66,179 @@ class Recording:
             "classes": [],
             "is_image": False,
         }
+        experiment = settings | {"notes": "", "rounds": settings["rounds"] or 0, "defense": defense.to_dict()}
+        experiment |= {origin.program.lower(): origin.settings} if origin.settings else {}
+        progress = {"run_id": None, "round": 0, "seconds": 0.0, "clients": {}, "map": {}, "final": {}, "notices": []}
+        return cls({"origin": asdict(origin), "experiment": experiment, "about": about} | progress)
 
-    def begin_round(self, seen: Seen) -> None:
-        """The round is stored only with its evaluation, since pages never read a round twice."""
-        self._latest = seen
+    def to_state(self) -> dict[str, Any]:
+        return self._state
 
-    def end_round(self, evaluation: Mapping[str, Any] | None) -> None:
-        if not (self._run and (seen := self._latest)):
+    @property
+    def run_id(self) -> int | None:
+        return self._state["run_id"]
+
+    @contextmanager
+    def _guarded(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except NotOwner:
+            message = "Run %s was deleted, or is now recorded by another guard. This federation goes on unrecorded."
+            self.logger.warning(message, self.run_id)
+            self._run, self._is_given_up = None, True
+        except Exception as error:
+            self.logger.warning("fldash could not record %s; the federation is not affected. %s", what, explain(error))
+
+    def start(self) -> None:
+        if self._run or self._is_given_up:
             return
-        with self._guarded(f"round {seen.round}"):
-            try:
-                self._store_round(self._run, seen, evaluation or {})
-            except Exception:
-                self._note(GAPS)
-                raise
+        with self._guarded("this run"), ExitStack() as lock:
+            self._store = store = open_store()
+            owner = lock.enter_context(liveness.as_owner(store.folder))
+            with store.database.write() as connection:
+                claimed = self._take_up(connection, owner) or self._add(connection, owner)
+            _own_owners.add(owner)
+            self._run, self._lock, self._state["run_id"] = claimed, lock.pop_all(), claimed.id
+            self.logger.info("Recording as run %s in %s. Watch it with: fldash ui", self.run_id, store.folder)
+
+    def _take_up(self, connection: Connection, owner: str) -> Run | None:
+        """The saved run, unless it is gone, is another home folder's, or is still recorded by another process."""
+        run = runs.get(connection, self.run_id) if self.run_id else None
+        if not run or run.about.get("token") != self._state["about"]["token"]:
+            return None
+        if run.owner and run.owner not in _own_owners and liveness.is_alive(self._store.folder, run.owner):
+            return None
+        saved_in = self._state["round"]
+        if run.rounds_done > saved_in:
+            self._note(f"The server went on from a save after round {saved_in}, so later rounds were played again.")
+        acts, saved_acts = run.about.get("acts", []), self._state["about"].get("acts", [])
+        if len(acts) > len(saved_acts):
+            self._note(f"Bans and rollbacks that came after the save of round {saved_in} no longer hold.")
+        return runs.take_over(connection, run.id, owner, saved_in)
+
+    def _add(self, connection: Connection, owner: str) -> Run:
+        experiment = self._state["experiment"]
+        values = {
+            "name": experiment["name"],
+            "notes": "",
+            "experiment": experiment,
+            "about": self._state["about"],
+            "fingerprint": "",  # it can stand in for no other run
+            "is_control": False,
+            "user_wants": True,
+            "rounds_total": max(1, experiment["rounds"]),
+            "threads": torch.get_num_threads(),
+            "versions": library_versions() | self._origin.versions,
+        }
+        claimed = runs.claim(connection, owner, folders.add_run(connection, [], **values))
+        assert claimed
+        return claimed
 
     def _note(self, notice: str) -> None:
-        if notice not in self._notices:
-            self._notices.append(notice)
+        if notice not in self._state["notices"]:
+            self._state["notices"].append(notice)
 
-    def _read_scores(self, evaluation: Mapping[str, Any]) -> dict[str, float | None]:
-        scores: dict[str, float | None] = {}
-        for metric, names in SCORES.items():
-            value = next((evaluation[name] for name in names if name in evaluation), None)
-            if isinstance(value, int | float) and math.isfinite(value):
-                if metric == "accuracy" and not 0 <= value <= 1:
-                    self._note(NOT_A_RATE)
-                else:
-                    scores[metric] = float(value)
-        return scores
+    def _write(self, what: str, more: Callable[[Connection, Run], Any] | None = None) -> bool:
+        """Store all that is known of the run as a whole, and `more` in the same transaction."""
+        self.start()
+        if not (run := self._run):
+            return False
+        state = self._state
+        with self._guarded(what):
+            with self._store.database.write() as connection:
+                values = {key: state[key] for key in ("about", "notices", "seconds")}
+                total = max(1, state["experiment"]["rounds"], state["round"])
+                final = rows.final_values(state["final"])
+                runs.report(connection, run, rounds_done=state["round"], rounds_total=total, final=final, **values)
+                # All of them, since a round that introduced some may have been lost.
+                rounds.enroll(connection, run.id, list(state["clients"].values()))
+                if more:
+                    more(connection, run)
+            return True
+        return False
 
-    def _client(self, node: int, counts: Mapping[int, float]) -> dict[str, Any]:
-        newcomer = {"client": len(self._clients), "name": f"Node {node}", "role": "unknown", "attack": None}
-        row = self._clients.setdefault(node, newcomer | {"samples": 0, "class_counts": []})
-        row["samples"] = int(counts.get(node, row["samples"]))
-        return row
+    def add_round(self, seen: Seen) -> None:
+        self.start()
+        state, is_stored = self._state, False
+        state.update(round=seen.round, seconds=time.monotonic() - self._started)
+        with self._guarded(what := f"round {seen.round}"):
+            values, per_client = recorded_rounds.round_rows(seen, state["clients"], self._origin, state["map"])
+            values["seconds"] = state["seconds"]
+            is_stored = self._write(what, lambda to, run: rounds.add(to, run.id, seen.round, values, per_client))
+        if not is_stored:
+            self._note(GAPS)
 
-    def _store_round(self, run: Run, seen: Seen, evaluation: Mapping[str, Any]) -> None:
-        numbers = {node: self._client(node, seen.counts)["client"] for node in sorted([*seen.nodes, *seen.failed])}
-        clients = np.array([numbers[node] for node in seen.nodes], dtype=int)
-        scores = self._read_scores(evaluation)
-        valid, distances = seen.verdict.directions
-        positions = np.full((len(clients), 2), np.nan)
-        positions[valid] = update_map.place(distances, clients[valid].tolist(), self._map)
-        record = RoundRecord(
-            round=seen.round,
-            metrics=scores,
-            success_by_attack={},
-            confusion=None,
-            clients=clients,
-            attacking=np.full(len(clients), None),
-            verdict=seen.verdict,
-            positions=positions,
-            params=torch.empty(0),
-            diverged=None,
-        )
-        self._scores |= scores
-        seconds = time.monotonic() - self._started
-        progress = {"rounds_done": seen.round, "seconds": seconds, "notices": self._notices}
-        values = rows.round_values(record, seconds)
-        values["evidence"]["warnings"] = [*seen.complaints, *seen.verdict.warnings]
-        absent = {"selected": False, "weight": 0.0, "reason": "invalid"}
-        per_client: rounds.Columns = {
-            column: [*entries, *(numbers[node] if column == "client" else absent.get(column) for node in seen.failed)]
-            for column, entries in rows.client_values(record).items()
-        }
-        with self._store.database.write() as connection:
-            runs.report(connection, run, final=rows.final_values(self._scores), **progress)
-            # All of them, since a round that introduced some may have been lost.
-            rounds.enroll(connection, run.id, list(self._clients.values()))
-            rounds.add(connection, run.id, seen.round, values, per_client)
+    def add_metrics(self, round: int, metrics: Mapping[str, float]) -> None:
+        scores, others = recorded_rounds.scores_and_others(metrics)
+        if "accuracy" not in scores and others.keys() & set(recorded_rounds.SCORES["accuracy"]):
+            self._note(NOT_A_RATE)
+        self._state["final"] |= scores
+        self._write(f"round {round}'s metrics", lambda to, run: rounds.log(to, run.id, round, scores, others))
 
-    def _store_model(self, run: Run, seen: Seen) -> None:
-        digest = hashlib.sha256()
-        for key in seen.trained:
-            digest.update(seen.arrays[key].tobytes())
+    def show(
+        self,
+        suspects: list[dict[str, Any]],
+        acts: list[dict[str, Any]],
+        notices: list[str],
+        model: Callable[[], Any] | None,
+    ) -> None:
+        """`model` gives the latest one, and is only called at the end."""
+        self.start()
+
+        def with_name(entry: dict[str, Any]) -> dict[str, Any]:
+            if "site" not in entry:
+                return entry
+            known = self._state["clients"].get(str(entry["site"]), {})
+            name = known.get("name") or self._origin.name(entry["site"])
+            return entry | {"site": name, "client": known.get("client")}
+
+        self._state["about"] |= {"suspects": list(map(with_name, suspects)), "acts": list(map(with_name, acts))}
+        self._final_model = model
+        for notice in notices:
+            self._note(notice)
+        self._write("the suspects and the operator's acts")
+
+    def _store_model(self, run: Run, state: Any) -> None:
+        named = state.items() if isinstance(state, Mapping) else enumerate(state)
+        content = save({str(key): checkpoints.portable(torch.as_tensor(values)) for key, values in named})
         with self._store.database.write() as connection:
             runs.report(connection, run)  # makes no folder for a run that was deleted
-        partial = checkpoints.write_aside(self._store.run_folder(run.id), str(run.owner), save(seen.arrays))
+        partial = checkpoints.write_aside(self._store.run_folder(run.id), str(run.owner), content)
         try:
             with self._store.database.write() as connection:
-                runs.report(connection, run, model_sha256=digest.hexdigest())
+                runs.report(connection, run, model_sha256=hashlib.sha256(content).hexdigest())
                 model_files.put_in_place(connection, run, partial)
         finally:
             partial.unlink(missing_ok=True)
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+    def end(self, error: BaseException | None) -> None:
+        """A later write takes the run up again."""
         status, values = "interrupted", {}
         if error is None:
             status = "finished"
-            if self._run and self._latest:
+            if self._run and self._final_model:
                 with self._guarded("the final model"):
-                    self._store_model(self._run, self._latest)
+                    self._store_model(self._run, self._final_model())
         elif isinstance(error, Exception):
             status = "failed"
             values = {"error": explain(error), "error_details": "".join(traceback.format_exception(error))}
         with self._guarded("the end of the run"), self._lock:
-            if self._run:
+            run, self._run = self._run, None
+            if run:
                 with self._store.database.write() as connection:
-                    runs.release(connection, self._run, status, notices=self._notices, **values)
+                    runs.release(connection, run, status, notices=self._state["notices"], **values)
+
+    def end_by_itself(self) -> None:
+        """For a guard that was never closed, when it is dropped or the program ends."""
+        if os.getpid() != self._process:
+            return
+        error = _uncaught_error()
+        if error is self._earlier_error or threading.main_thread().is_alive():
+            is_cut_short = self._state["round"] < self._state["experiment"]["rounds"]
+            error = SystemExit() if is_cut_short else None
+        self.logger = logging.Logger("quiet", logging.CRITICAL)  # most often, a loaded guard has taken the run over
+        self.end(error)
+
+
+def _uncaught_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)

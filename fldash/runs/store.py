@@ -94,7 +94,8 @@ class RunStore:
         """
         run = self.get(run_id)
         if not run.has_experiment:
-            raise InputError(f"Run {run_id} only records a Flower federation. Stop that in Flower, with `flwr stop`.")
+            how = "in Flower, with `flwr stop`" if run.about["recorded_from"] == "Flower" else "where its server runs"
+            raise InputError(f"Run {run_id} only records a real federation. Stop that {how}.")
         with self.database.write() as connection:
             runs.change(connection, run_id, user_wants=False)
             if was_cut_off:
@@ -110,8 +111,8 @@ class RunStore:
         run = self.get(run_id)
         if not run.has_experiment:
             raise InputError(
-                f"Run {run_id} only records a Flower federation, so it cannot be resumed here. "
-                "Start the app again in Flower, which records a new run."
+                f"Run {run_id} only records a real federation, so it cannot be resumed here. "
+                "Start its server again. With a saved guard, that continues this run."
             )
         with self.database.write() as connection:
             runs.change(connection, run_id, user_wants=True)

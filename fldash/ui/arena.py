@@ -14,8 +14,8 @@ from fldash.reports import breakdown_html, sweep_files
 from fldash.results import stored_sweep
 from fldash.results.outcome import REASONS
 from fldash.results.standings import MEASURES, SweepResults
-from fldash.runs import Run, open_store
-from fldash.ui import actions
+from fldash.runs import open_store
+from fldash.ui import actions, deployment
 from fldash.ui.chart import chart
 from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import STATUS_BADGES, errors_shown, in_columns, keep_runs_going, literal, plain, table
@@ -121,23 +121,11 @@ def _next_steps(standings: SweepResults) -> None:
         st.rerun()
     if run_id := standings.winning_run():
         with st.container(horizontal=True, vertical_alignment="center"):
-            if st.button("Use the winner in Flower", icon=":material/code:"):
-                _open(partial(_flower_dialog, stored.runs[run_id]))
+            if st.button("Use the winner for real", icon=":material/code:"):
+                _open(partial(deployment.dialog, stored.runs[run_id]))
             link = {"run": str(run_id)}
             st.page_link("pages/live.py", label="See its worst case", icon=":material/monitoring:", query_params=link)
             actions.audit_button(stored.runs[run_id])
-
-
-@st.dialog("Use the winner in Flower", width="large")
-def _flower_dialog(run: Run) -> None:
-    from fldash.reports.snippet import flower_snippet  # loads torch
-
-    with errors_shown():
-        code, remarks = flower_snippet(run)
-        for remark in remarks:
-            plain(remark, "body")
-        if code:
-            st.code(code, language="python")
 
 
 def _header(standings: SweepResults) -> None:

@@ -9,7 +9,7 @@ from fldash.reports.headline_html import headline_html
 from fldash.results import audit_words, presentable, stored_audit
 from fldash.results.audit_findings import Findings, Worst
 from fldash.runs import open_store
-from fldash.ui import actions
+from fldash.ui import actions, deployment
 from fldash.ui.chart import chart_row
 from fldash.ui.kept_runs import run_number
 from fldash.ui.shell import errors_shown, keep_runs_going, plain, table
@@ -66,6 +66,9 @@ def _body(audit_id: int, was_active: bool) -> None:
             st.header("What was tried", anchor=False)
             st.caption(f"{audit_words.HARM} {audit_words.SEARCH_FIGURES}")
             table(audit_words.what_was_tried(findings))
+        if findings.outcome and findings.worst:
+            with st.expander("Use this defense in a real federation, knowing the above"):
+                deployment.code(findings.worst.run)
 
 
 def _header(findings: Findings) -> None:

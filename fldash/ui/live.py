@@ -8,15 +8,16 @@ from fldash.core import formatting
 from fldash.core.access import is_read_only
 from fldash.core.toml_files import write_toml
 from fldash.reports.headline_html import headline_html
+from fldash.reports.watch_html import watch_html
 from fldash.results import decisions, optimality_gap, outcome, sites, stored_attacks, tiles, vocabulary
 from fldash.results.detection import left_out_table
 from fldash.results.headline import headline, no_controls_note
 from fldash.results.stored_run import StoredRun
 from fldash.runs import Run, open_store
-from fldash.ui import actions, inspector, live_address, sharing
-from fldash.ui.chart import chart_row
+from fldash.ui import actions, deployment, inspector, live_address, sharing
+from fldash.ui.chart import chart, chart_row
 from fldash.ui.kept_runs import linked_run, stored_run_of
-from fldash.ui.shell import STATUS_BADGES, errors_shown, keep_runs_going, literal, plain, table
+from fldash.ui.shell import STATUS_BADGES, errors_shown, in_columns, keep_runs_going, literal, plain, table
 
 REFRESH_SECONDS = 1
 WHAT_NEXT = {
@@ -29,8 +30,8 @@ WARMING_UP = (
     "runs that share it. Round 1 follows, and this page fills in by itself."
 )
 RECORDING_ENDED = (
-    "The Flower server was stopped, died or could no longer write here. What it had recorded is kept. "
-    "Starting the app again in Flower records a new run."
+    "The federation's server was stopped, died or could no longer write here. What it had recorded is kept. "
+    "A server that goes on from a saved guard continues this run."
 )
 
 
@@ -78,6 +79,8 @@ def _body(run_id: int, polling: bool) -> None:
             _notices(run, control_runs)
             if stored.last_round:
                 st.html(headline_html(headline(stored, controls)))
+            if not run.has_experiment and (suspects := watch_html(stored)):
+                st.html(suspects)
             if note := no_controls_note(run):
                 plain(note, "quiet")
             _gradient_mode(stored)
@@ -98,7 +101,9 @@ def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
     if run.status == "running" and run.rounds_done:
         left = f", {formatting.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
-    if stored_attacks.is_warming_up(run):
+    if run.about.get("is_open_ended"):
+        text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,}"
+    elif stored_attacks.is_warming_up(run):
         text = f"{STATUS_BADGES[run.status]} Warm start"
     progress.progress(run.rounds_done / run.rounds_total, text)
     with buttons.container(horizontal=True, horizontal_alignment="right"):
@@ -132,7 +137,7 @@ def _notices(run: Run, controls: dict[str, Run]) -> None:
         if run.status == "interrupted":
             st.warning(RECORDING_ENDED if run.rounds_done else f"No rounds were recorded. {RECORDING_ENDED}")
         elif run.is_active and not run.rounds_done:
-            waiting = "No rounds yet. The Flower server is waiting for its nodes; this page fills in by itself."
+            waiting = "No rounds yet. The server is waiting for its sites; this page fills in by itself."
             st.info(waiting, icon=":material/hourglass_top:")
     elif run.status in WHAT_NEXT:
         st.warning(WHAT_NEXT[run.status] if run.rounds_done else f"No rounds yet. {WHAT_NEXT[run.status]}")
@@ -180,7 +185,7 @@ def _results(stored: StoredRun, controls: dict[str, StoredRun]) -> None:
         ("class", "Per class", run.has_truth),
         ("more", "Loss and more", run.has_truth),
         ("settings", "Settings", True),
-        ("flower", "Use in Flower", run.has_experiment),
+        ("flower", "Use it for real", run.has_experiment),
     ]
     titles = {code: title for code, title, applies in offered if applies}
     key = "results" if run.has_truth else "recorded-results"
@@ -207,8 +212,12 @@ def _tab(code: str, stored: StoredRun, controls: dict[str, StoredRun]) -> None:
             row(*curves.headline(stored, controls).values())
         case "outcome":
             row(*curves.headline(stored, controls).values(), *detection.by_group(stored))
-            if not (stored.has("accuracy") or stored.has("loss")):
-                st.caption("For curves, have the server or the nodes evaluate and report `accuracy` or `loss`.")
+            logged = curves.logged(stored)
+            for index, (column, one) in enumerate(in_columns(logged, 3)):
+                with column:
+                    chart(one, f"logged-{index}-{stored.id}")
+            if not (logged or stored.has("accuracy") or stored.has("loss")):
+                st.caption("For curves, test the model and report the result, as in `guard.log(accuracy=0.81)`.")
         case "sites" if (per_site := sites.site_table(stored)) is not None:
             table(per_site)
             st.caption(sites.NOTE)
@@ -225,7 +234,7 @@ def _tab(code: str, stored: StoredRun, controls: dict[str, StoredRun]) -> None:
         case "settings":
             _settings(stored.run)
         case "flower":
-            _flower(stored.run)
+            deployment.code(stored.run)
 
 
 def _settings(run: Run) -> None:
@@ -234,22 +243,12 @@ def _settings(run: Run) -> None:
     plain(", ".join(f"{name} {version}" for name, version in run.versions.items()), "quiet")
 
 
-def _flower(run: Run) -> None:
-    from fldash.reports.snippet import flower_snippet  # loads torch
-
-    code, remarks = flower_snippet(run)
-    for remark in remarks:
-        plain(remark, "body")
-    if code:
-        st.code(code, language="python")
-
-
 def _evidence(stored: StoredRun) -> None:
     run = stored.run
     st.header("What the defense did", anchor=False)
     plain(f"{run.about['defense']}: {' '.join(run.about['defense_idea'])}", "body")
     st.caption(
-        f"Each row is a node; a blank means that no reply came. {vocabulary.NO_TRUTH}"
+        f"Each row is a site; a blank means that no reply came. {vocabulary.NO_TRUTH}"
         if not run.has_truth
         else "Each row is a client. The strip on the left shows who it really is, which the defense is never told."
     )

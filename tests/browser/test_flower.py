@@ -11,9 +11,9 @@ def test_a_federation_is_watched_as_it_runs(page, served):
     strategy = DefenseStrategy("multi_krum", record=HOSTILE_NAME)
 
     def evaluate(round, arrays):
-        if round == 3:
+        if round == 2:
             page.goto(f"/live?run={strategy.run_id}")
-            expect(page.get_by_text("After 2 rounds, accuracy is 20.0%")).to_be_visible()
+            expect(page.get_by_text("After 2 rounds, accuracy is 10.0%")).to_be_visible()
             expect(page.get_by_text(f"The reply of node {NODES[1]} was left out")).to_be_visible()
             assert len(traces(page, "Who was listened to")[0]["y"]) == 6
             for action in ("Stop", "Resume", "Clone"):

@@ -51,8 +51,8 @@ def test_a_federation_is_stored_with_no_ground_truth(cli, tmp_path):
 def test_pages_follow_nodes_that_join_late_and_claim_nothing_about_them(store):
     watched, rows = [], []
 
-    def look(round):  # called just before the round is stored
-        if round > 1:
+    def look(round):
+        if 0 < round < 4:
             watched[:] = watched or [StoredRun(store, store.get(1))]
             watched[0].refresh(store.get(1))
             rows.append(np.isfinite(heatmaps.heatmaps(watched[0])["weight"].traces[0]["z"]).sum(axis=1).tolist())
@@ -97,7 +97,7 @@ def test_no_worker_takes_it_and_stop_and_resume_explain(store, cli):
     with store.database.write() as connection:
         assert not runs.requeue(connection, 1)
     run = store.get(1)
-    assert (run.status, run.rounds_done, run.error) == ("failed", 2, "RuntimeError: the test set is gone")
+    assert (run.status, run.rounds_done, run.error) == ("failed", 3, "RuntimeError: the test set is gone")
 
 
 def test_a_killed_server_shows_as_interrupted(home):
@@ -108,7 +108,51 @@ def test_a_killed_server_shows_as_interrupted(home):
             os._exit(1)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     run = fldash.load_run(1)
-    assert (run.status, len(run.metrics)) == ("interrupted", 2)
+    assert (run.status, len(run.metrics)) == ("interrupted", 3)
+
+
+@pytest.mark.parametrize("killed_in", ["training", "testing"])
+def test_a_killed_server_goes_on_to_the_model_of_an_unbroken_one(store, tmp_path, killed_in):
+    def serve(dies=lambda *_: None, **options):
+        def train(node, round, arrays):
+            return dies("training", round) or eventful(node, round, arrays)
+
+        def evaluate(round, arrays):
+            return dies("testing", round) or MetricRecord({"loss": float(unpack(arrays)["b"][0]), "size": round})
+
+        strategy = DefenseStrategy({"name": "stack", "stages": ["foolsgold", "bound_noise"]}, **options)
+        return unpack(strategy.start(Grid(train, nodes=NODES[:7]), pack(start_model()), 5, evaluate_fn=evaluate).arrays)
+
+    options = {"record": "Restarted", "checkpoint": tmp_path / "guard.safetensors"}
+    if not (child := os.fork()):
+        try:
+            serve(
+                lambda *now: os.kill(os.getpid(), signal.SIGKILL) if now == (killed_in, 3) else None, seed=7, **options
+            )
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    unbroken = serve(seed=7, record="Unbroken")
+    for _ in ("to the end", "when nothing is left to do"):
+        np.testing.assert_equal(serve(**options), unbroken)
+        assert [run.status for run in store.every()] == ["finished", "finished"]
+        restarted, whole = (fldash.load_run(run).metrics.drop(columns="seconds") for run in (1, 2))
+        assert restarted.equals(whole)
+        assert fldash.load_run(1).model_path
+
+
+def test_the_operator_can_ban_a_node_and_roll_back():
+    strategy, models = DefenseStrategy("fedavg"), {}
+
+    def evaluate(round, arrays):
+        models[round] = unpack(arrays)["b"][0]
+        if round == 2:
+            strategy.guard.ban(NODES[0])
+            strategy.guard.roll_back(before=1)
+
+    strategy.start(Grid(eventful), pack(start_model()), 3, evaluate_fn=evaluate)
+    assert (models[2] < -1, models[3]) == (True, pytest.approx(0.1, abs=0.02))
+    assert strategy.reasons[NODES[0]] == "banned_by_operator"
 
 
 def test_the_federation_outlives_its_deleted_run(store):
@@ -131,7 +175,7 @@ def test_recording_goes_on_once_the_disk_has_room_again(store, monkeypatch):
             yield connection
             raise StorageError("The disk is full.")
 
-    federate(lambda round: monkeypatch.setattr(store.database, "write", full if round in (1, 3) else write))
+    federate(lambda round: monkeypatch.setattr(store.database, "write", full if round in (0, 2) else write))
     run = store.get(1)
     assert (run.status, "missing from the charts" in run.notices[0]) == ("finished", True)
     assert fldash.load_run(1).evidence.groupby("round")["name"].count().to_dict() == {2: 6, 4: 7}

@@ -177,8 +177,9 @@ def test_buffers_take_no_part_in_distances_get_no_noise_and_keep_their_types():
         wild["b"].tolist(),
         wild_reasons,
     )
-    assert wild["bn.running_var"].tolist() == [4001, 4001]
-    assert (wild["bn.num_batches_tracked"], wild["mask"].tolist()) == (20, [-np.inf, 0])
+    kept = np.array([NODES.index(node) for node, reason in wild_reasons.items() if reason != "outside_cluster"])
+    assert wild["bn.running_var"].tolist() == [np.median(1 + 1000 * kept**2)] * 2
+    assert (wild["bn.num_batches_tracked"], wild["mask"].tolist()) == (np.median(10 * kept), [-np.inf, 0])
 
 
 def test_noise_is_secret_unless_a_seed_is_given():

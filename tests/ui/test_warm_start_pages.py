@@ -31,7 +31,7 @@ def test_the_snippet_names_what_the_strategy_does_not_run(store):
     assert snippet()[1] == ""
     assert "(SCAFFOLD), in which the server has a part" in snippet(training="scaffold")[1]
     code, remarks = snippet(server="fedadam", server_lr=0.01)
-    assert "(FedAdam). The strategy does not run that" in remarks
+    assert "(FedAdam). This code does not run that" in remarks
     assert "server_lr" not in code
 
 

@@ -114,7 +114,7 @@ class NormClip(Defense):
         ge=1,
         le=limits.CLIENTS,
         title="Clients planned",
-        description="Divides a noisy sum. Left out: those drawn each round. In Flower or Python, give it: "
+        description="Divides a noisy sum. Left out: those drawn each round. In a guard or Python, give it: "
         "otherwise it is the number of replies, which a client can lower by staying away.",
     )
 

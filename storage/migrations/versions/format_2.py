@@ -1,4 +1,4 @@
-"""What studies need to go on by themselves, who wants a run, checksums of models, and counts of gradients."""
+"""What studies need to go on by themselves, who wants a run, checksums of models, and further metrics."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,7 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("user_wants", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("runs", sa.Column("model_file_sha256", sa.Text))
     op.add_column("rounds", sa.Column("gradients", sa.Float))
+    op.add_column("rounds", sa.Column("logged", sa.JSON(none_as_null=True)))
     op.execute("UPDATE runs SET user_wants = NOT (is_control OR in_sweep OR stop_requested OR status = 'stopped')")
     op.execute(
         """UPDATE sweeps SET stopped = (
