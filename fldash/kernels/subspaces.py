@@ -58,6 +58,8 @@ def patterns(units: Tensor, voters: Tensor, count: int) -> Patterns:
 
 def _patterns(units: Tensor, voters: Tensor, count: int) -> Patterns:
     squares, outputs = (part[..., -count:] for part in torch.linalg.eigh(units @ units.mT))
+    # Rounding decides an eigenvector's sign, and the lower median below would depend on it.
+    outputs = outputs * outputs.gather(1, outputs.abs().argmax(1, keepdim=True)).sign()
     lengths = squares.clamp_min(RIDGE).sqrt()
     directions = outputs.mT @ units / lengths[..., None]
     seen = (directions.flatten(0, 1) @ voters.mT).unflatten(1, (len(units), count))
