@@ -29,6 +29,14 @@ class Batch(NamedTuple):
     share: Tensor  # [clients, batch]: a sample's factor in its client's loss; 0 for padding
 
 
+def descend_by(tensors: list[Tensor], gradients: list[Tensor], lr: float, decay: float) -> None:
+    for tensor, gradient in zip(tensors, gradients, strict=True):
+        moving = tensor[: len(gradient)]
+        if decay:
+            moving.mul_(1 - lr * decay)
+        moving.sub_(gradient, alpha=lr)
+
+
 class Cohort(ABC):
     """Working copies of a model, one for each of several clients. A batch of k clients moves the first k."""
 
@@ -41,11 +49,7 @@ class Cohort(ABC):
 
     def descend(self, batch: Batch, lr: float, decay: float) -> None:
         """One plain SGD step."""
-        for tensor, gradient in zip(self.tensors, self.gradients(batch), strict=True):
-            moving = tensor[: len(gradient)]
-            if decay:
-                moving.mul_(1 - lr * decay)
-            moving.sub_(gradient, alpha=lr)
+        descend_by(self.tensors, self.gradients(batch), lr, decay)
 
     def buffers(self) -> Tensor:
         """[clients, buffer values]."""

@@ -6,7 +6,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fldash.core.errors import InputError, Problem
+from fldash.models.base import Network
 from fldash.models.module import ModuleModel
+from fldash.models.pooled_convolutions import PooledConvolutions
 
 KERNEL = 5
 
@@ -44,6 +46,11 @@ class Cnn(ModuleModel):
             raise InputError(Problem("model.channels", "These images are too small for so many convolutions."))
         head = [nn.Linear(depth * height * width, self.hidden), nn.ReLU(), nn.Linear(self.hidden, classes)]
         return nn.Sequential(*layers, nn.Flatten(), *head)
+
+    def network(self, shape: tuple[int, ...], classes: int) -> Network:
+        if type(self).module is not Cnn.module:  # a plug-in's own layers
+            return super().network(shape, classes)
+        return PooledConvolutions(lambda: self.module(shape, classes), shape)
 
 
 class _Residual(nn.Module):

@@ -127,18 +127,24 @@ class DenseCohort(Cohort):
         return self.tensors if clients == len(self.tensors[0]) else [tensor[:clients] for tensor in self.tensors]
 
     def gradients(self, batch: Batch) -> list[Tensor]:
-        layers = self.network.backpropagate(self._moving(batch), batch)
-        return [gradient for inputs, delta in layers for gradient in (torch.bmm(delta, inputs.mT), delta.sum(2))]
+        return dense_gradients(self.network.backpropagate(self._moving(batch), batch))
 
     def descend(self, batch: Batch, lr: float, decay: float) -> None:
-        # The product lands in the weights, so no gradient is ever written to memory.
         tensors = self._moving(batch)
-        layers = self.network.backpropagate(tensors, batch)
-        for weight, bias, (inputs, delta) in zip(tensors[::2], tensors[1::2], layers, strict=True):
-            weight.baddbmm_(delta, inputs.mT, beta=1 - lr * decay, alpha=-lr)
-            if decay:
-                bias.mul_(1 - lr * decay)
-            bias.sub_(delta.sum(2), alpha=lr)
+        descend_dense(tensors, self.network.backpropagate(tensors, batch), lr, decay)
+
+
+def dense_gradients(layers: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+    return [gradient for inputs, delta in layers for gradient in (torch.bmm(delta, inputs.mT), delta.sum(2))]
+
+
+def descend_dense(tensors: list[Tensor], layers: list[tuple[Tensor, Tensor]], lr: float, decay: float) -> None:
+    """The product lands in the weights, so no gradient is ever written to memory."""
+    for weight, bias, (inputs, delta) in zip(tensors[::2], tensors[1::2], layers, strict=True):
+        weight.baddbmm_(delta, inputs.mT, beta=1 - lr * decay, alpha=-lr)
+        if decay:
+            bias.mul_(1 - lr * decay)
+        bias.sub_(delta.sum(2), alpha=lr)
 
 
 class Logistic(Model):
