@@ -6,9 +6,11 @@ import hashlib
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from io import FileIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from filelock import FileLock
 
 from fldash.core.errors import InputError, Problem
 
@@ -58,17 +60,22 @@ class Download:
         raise InputError(Problem("data.name", message))
 
     def _fetch_from(self, url: str, folder: Path, progress: Progress | None) -> Path:
-        import pooch
-
-        reporter = _Reporter(self.filename, progress) if progress else False
-        downloader = pooch.HTTPDownloader(progressbar=reporter, timeout=20, chunk_size=1 << 18)
+        """The file gets its real name only once it is whole and verified. What has come so far is kept."""
         folder.mkdir(parents=True, exist_ok=True)
-        # The file gets its real name only once it is whole and verified.
-        with TemporaryDirectory(dir=folder) as scratch:
-            path = Path(scratch) / self.filename
-            downloader(url, path, None)
-            self._verify(path)
-            return path.replace(folder / self.filename)
+        # Mirrors can serve other bytes for the same content, so each has a part of its own.
+        part = folder / f"partial-{hashlib.sha256(url.encode()).hexdigest()[:8]}-{self.filename}"
+        with FileLock(folder.with_name(f"{folder.name}.lock")):
+            was_begun = part.exists()
+            _receive(url, part, lambda *counts: progress and progress(self.filename, *counts))
+            try:
+                self._verify(part)
+            except ValueError:
+                part.unlink()
+                if not was_begun:
+                    raise
+            else:
+                return part.replace(folder / self.filename)
+        return self._fetch_from(url, folder, progress)  # the server's file may have changed in between
 
     def _verify(self, path: Path) -> None:
         if self.checksum:
@@ -102,26 +109,27 @@ def _cause(error: Exception) -> str:
 
     if isinstance(error, exceptions.HTTPError) and error.response is not None:
         return f"the server answers {error.response.status_code}"
+    if isinstance(error, exceptions.SSLError):  # a kind of ConnectionError
+        return "TLS failed; behind a proxy with a certificate of its own, name that in REQUESTS_CA_BUNDLE"
     if isinstance(error, exceptions.ChunkedEncodingError):
-        return "the connection broke off"
+        return "the connection broke off; what came is kept"
     if isinstance(error, exceptions.ConnectionError | exceptions.Timeout):
         return "the server cannot be reached"
     return str(error)
 
 
-class _Reporter:
-    """The part of tqdm's interface that pooch calls."""
+def _receive(url: str, part: Path, report: Callable[[int, int], object]) -> None:
+    import requests
 
-    def __init__(self, filename: str, progress: Progress) -> None:
-        self.filename, self.progress = filename, progress
-        self.total = self.received = 0
-
-    def update(self, count: int) -> None:
-        self.received += count
-        self.progress(self.filename, min(self.received, self.total or self.received), self.total)
-
-    def reset(self) -> None:
-        self.received = 0
-
-    def close(self) -> None:
-        pass
+    have = part.stat().st_size if part.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=20) as response:
+        if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # all of it is here
+        response.raise_for_status()
+        have = have if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+        rest = int(response.headers.get("Content-Length", 0))
+        with part.open("ab" if have else "wb") as file:
+            for chunk in response.iter_content(1 << 16):
+                file.write(chunk)
+                report(file.tell(), have + rest if rest else 0)

@@ -28,6 +28,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         whole = FILES[name]
+        if behavior == "by-halves":
+            self.send_half(whole)
+            return
         half = whole[: len(whole) // 2]
         body, announced = {
             "good": (whole, len(whole)),
@@ -42,6 +45,13 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(announced))
         self.end_headers()
         self.wfile.write(body)
+
+    def send_half(self, whole):
+        first = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.send_response(206 if first else 200)
+        self.send_header("Content-Length", str(len(whole) - first))
+        self.end_headers()
+        self.wfile.write(whole[first : first + 400_000])
 
 
 @pytest.fixture
@@ -77,7 +87,7 @@ def test_a_file_gets_its_name_only_once_it_is_whole(server, folder, name):
 
 @pytest.mark.parametrize(
     ("behavior", "cause"),
-    [("altered", "its checksum is wrong"), ("cut", "the connection broke off"), ("missing", "the server answers 404")],
+    [("altered", "its checksum is wrong"), ("missing", "the server answers 404")],
 )
 def test_a_failed_download_names_its_cause_and_leaves_nothing(server, folder, behavior, cause):
     with pytest.raises(InputError, match=rf"/{behavior}/data\.bin \({cause}\)\. Try again"):
@@ -93,26 +103,39 @@ def test_an_archive_without_a_checksum_is_kept_only_if_it_unpacks(server, folder
     assert list(folder.iterdir()) == []
 
 
-def test_an_interrupted_download_leaves_nothing(server, folder):
+def test_a_broken_download_goes_on_where_it_was(server, folder):
+    download = Download(f"{server.url}/by-halves/data.bin", CHECKSUM)
+    with pytest.raises(InputError, match="the connection broke off"):
+        download.fetch(folder, None)
+    assert download.fetch(folder, None).read_bytes() == CONTENT
+    assert [path.name for path in folder.iterdir()] == ["data.bin"]
+
+
+def test_a_failure_of_tls_is_named_as_one(server, folder):
+    with pytest.raises(InputError, match="TLS failed"):
+        Download(f"{server.url.replace('http', 'https')}/good/data.bin").fetch(folder, None)
+
+
+def test_after_ctrl_c_a_server_that_cannot_resume_sends_all_again(server, folder):
     def press_ctrl_c(*_):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         Download(f"{server.url}/good/data.bin", CHECKSUM).fetch(folder, press_ctrl_c)
-    assert list(folder.iterdir()) == []
+    assert not (folder / "data.bin").exists()
+    assert Download(f"{server.url}/good/data.bin", CHECKSUM).fetch(folder, None).read_bytes() == CONTENT
 
 
 def test_mirrors_are_tried_in_order_until_one_has_the_right_file(server, folder):
     path = mirrored(server, "missing", "cut", "altered", "good", "empty").fetch(folder, None)
     assert server.asked == ["missing", "cut", "altered", "good"]
-    assert list(folder.iterdir()) == [path]
     assert path.read_bytes() == CONTENT
 
 
 def test_when_every_mirror_fails_each_cause_is_named(server, folder):
     with pytest.raises(InputError, match=r"missing/data\.bin \(.*404\) or .*/cut/data\.bin \(the connection broke"):
         mirrored(server, "missing", "cut").fetch(folder, None)
-    assert list(folder.iterdir()) == []
+    assert not (folder / "data.bin").exists()
 
 
 @pytest.mark.parametrize("source", [images.Mnist, images.FashionMnist])

@@ -1,6 +1,5 @@
 """Defenses that bound how far one client can move the model."""
 
-from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -63,19 +62,6 @@ class CenteredClipping(Defense):
         round.aggregate = center.clone()
         round.score("distance_to_center", distances, radius)
         round.report_clipping(factors, "pull_limited")
-
-
-@lru_cache(maxsize=16)
-def _privacy_of_one_round(noise_multiplier: float, drawn: int, population: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rényi orders and their costs, which add up over rounds."""
-    import dp_accounting as dp
-
-    # Replacing one client's update moves the sum by up to twice the bound.
-    event = dp.GaussianDpEvent(noise_multiplier / 2)
-    if drawn < population:
-        event = dp.SampledWithoutReplacementDpEvent(population, drawn, event)
-    accountant = dp.rdp.RdpAccountant(neighboring_relation=dp.NeighboringRelation.REPLACE_ONE).compose(event)
-    return accountant.orders, accountant.rdp
 
 
 class NormClip(Defense):
@@ -144,8 +130,9 @@ class NormClip(Defense):
         facts["noise"] = self.noise_multiplier * self.max_norm / divisor
         round.aggregate += facts["noise"] * normal_like(round.aggregate, round.rng())
         if round.stages == 1:
-            from dp_accounting.rdp import compute_epsilon
+            from fldash.kernels import privacy  # imports SciPy
 
-            orders, costs = _privacy_of_one_round(self.noise_multiplier, *(round.sampling or (1, 1)))
-            facts["epsilon"] = float(compute_epsilon(orders, costs * round.number, self.delta)[0])
+            drawn, population = round.sampling or (1, 1)
+            # Replacing one client's update moves the sum by up to twice the bound.
+            facts["epsilon"] = privacy.epsilon(self.noise_multiplier / 2, drawn / population, round.number, self.delta)
             facts["delta"] = self.delta
