@@ -28,6 +28,8 @@ class Findings:
     """Each defense's worst scenario, the best defense first."""
     open_rivals: list[str]
     tied_rivals: list[str]
+    outrun: list[str]
+    """The defenses that skipped seeds in a race."""
     unranked: list[str]
     """The scenarios that no defense could enter."""
 
@@ -80,6 +82,9 @@ def sentences(findings: Findings) -> list[str]:
     if findings.open_rivals:
         seeds = plural(own["seed"].nunique(), "seed")
         found.append(f"With {seeds}, the evidence cannot separate it from: {_some(findings.open_rivals)}.")
+    if findings.outrun:
+        cause = "These are behind even with no harm on the seeds that they skipped, but other seeds could differ"
+        found.append(f"{cause}: {_some(findings.outrun)}.")
     if best["harm"] > SERIOUS_HARM:
         found.append("That harm is serious: none of these defenses stops every attack here.")
     elif _run_of(sweep, own).about["is_defended"]:

@@ -67,7 +67,11 @@ class SweepResults:
     @cached_property
     def notes(self) -> pd.DataFrame:
         """[scenarios, defenses]: what became of the seeds that show nothing, and whether there is a warning."""
-        return self._by_cell(lambda rows: "; ".join(_notes(rows)))
+        return self._by_cell(lambda rows: "; ".join(self._notes(rows)))
+
+    def _notes(self, rows: list[Any]) -> list[str]:
+        seeds = len(self._race_seeds)
+        return _notes(rows) + ([f"{len(rows)} of {seeds} seeds"] if len(rows) < seeds else [])
 
     def texts(self, measure: str) -> pd.DataFrame:
         """[scenarios, defenses]: mean and spread over seeds, and the notes."""
@@ -75,7 +79,7 @@ class SweepResults:
         def text(rows: list[Any]) -> str:
             values = [value for row in rows if pd.notna(value := getattr(row, measure))]
             figure = [formatting.spread(values)] if values else []
-            return "; ".join([*figure, *_notes(rows)]) or formatting.MISSING
+            return "; ".join([*figure, *self._notes(rows)]) or formatting.MISSING
 
         return self._by_cell(text)
 
@@ -110,6 +114,26 @@ class SweepResults:
         return worst.sort_values(["missing", "harm"], kind="stable")
 
     @cached_property
+    def behind(self) -> dict[str, float]:
+        """In a race, the defenses that skip seeds because they cannot be first, each with its worst case's bound.
+
+        The bound takes a skipped seed for one with no harm.
+        """
+        if not self._race_seeds or self.worst.empty:
+            return {}
+        listed = self._ranked[self._ranked["seed"].isin(self._race_seeds)].groupby(["defense", "scenario"])["harm"]
+        skipped = len(self._race_seeds) - listed.size()
+        bounds = (listed.sum(min_count=1) / (listed.count() + skipped)).groupby("defense").max()
+        first, *others = self.worst.index
+        unfinished = [defense for defense in others if skipped[defense].any()]
+        return {defense: bounds[defense] for defense in unfinished if bounds[defense] > self.worst.at[first, "harm"]}
+
+    @property
+    def _race_seeds(self) -> list[int]:
+        definition = self.sweep.definition
+        return definition["sweep"].get("seed", []) if definition.get("contest", {}).get("race") else []
+
+    @cached_property
     def _worst_by_seed(self) -> dict[str, pd.Series]:
         by_seed = self.runs.set_index(["defense", "scenario", "seed"])["harm"].sort_index()
         return {defense: by_seed[defense, scenario].dropna() for defense, scenario in self.worst["scenario"].items()}
@@ -137,7 +161,7 @@ class SweepResults:
         return {
             defense: separation((self._worst_by_seed[defense] - self._worst_by_seed[first]).dropna(), rows, looks)
             for defense in others
-            if not self.worst.at[defense, "missing"]
+            if not (self.worst.at[defense, "missing"] or defense in self.behind)
         }
 
     @property
@@ -151,12 +175,15 @@ class SweepResults:
     def _against_first(self, defense: str) -> str:
         if missing := self.worst.at[defense, "missing"]:
             return f"No result in {formatting.plural(missing, 'scenario')}"
+        if defense in self.behind and not self.obstacle:
+            return f"Behind on these seeds, at {formatting.percent(self.behind[defense])} or more; some were skipped"
         return formatting.MISSING if self.obstacle else str(self._behind_first.get(defense, formatting.MISSING))
 
     def conclusion(self) -> list[str]:
         """The answer, in sentences."""
         tied = [defense for defense, behind in self._behind_first.items() if behind.is_tie]
-        findings = conclusion.Findings(self.sweep, self._ranked, self.worst, self._open_rivals, tied, self._unranked)
+        rivals = (self._open_rivals, tied, list(self.behind))
+        findings = conclusion.Findings(self.sweep, self._ranked, self.worst, *rivals, self._unranked)
         return conclusion.sentences(findings)
 
     def winning_run(self) -> int | None:

@@ -32,6 +32,11 @@ class Rules(Settings):
     most_seeds: int | None = Field(
         None, ge=1, le=1000, title="Most seeds", description="Add seeds up to this many while first place is open."
     )
+    race: bool = Field(
+        False,
+        title="Skip seeds that cannot change the winner",
+        description="Every cell is run on the first seed. The others go only to defenses that may still be first.",
+    )
     tuning_seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(
         [1000, 1001], min_length=1, title="Tuning seeds", description="Settings are chosen on these alone."
     )
@@ -117,6 +122,11 @@ class Sweep:
     @property
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(cell.seed for cell in self.cells))
+
+    @property
+    def first_cells(self) -> list[Cell]:
+        """Those that are run whatever comes out."""
+        return [cell for cell in self.cells if not self.rules.race or cell.seed == self.cells[0].seed]
 
     @property
     def data_sources(self) -> list[DataSource]:

@@ -25,7 +25,9 @@ class Prepared:
         """The runs that cannot be counted yet, in words."""
         sweep, steps = self.sweep, []
         if self.batch.cells[0]["about"]["is_trial"]:
-            steps.append(f"Those choose the settings; the {len(sweep.cells):,} reported runs follow.")
+            steps.append(f"Those choose the settings; the {len(sweep.first_cells):,} reported runs follow.")
+        if skippable := len(sweep.cells) - len(sweep.first_cells):
+            steps.append(f"Of the other seeds' {skippable:,} runs, those follow that can change the winner.")
         if (extra := ((sweep.rules.most_seeds or 0) - len(sweep.seeds)) * len(sweep.templates)) > 0:
             steps.append(f"While first place is open, up to {extra:,} runs are added on more seeds.")
         return " ".join(steps)
@@ -45,7 +47,9 @@ def batch_of(sweep: Sweep, cells: Iterable[Cell]) -> Batch:
 
 def prepare(sweep: Sweep) -> Prepared:
     """Check each cell against the data and the machine, and add its controls."""
-    grid = (cell.variant(cell.seed, sweep.candidates(cell.defense)[0]) if sweep.tune else cell for cell in sweep.cells)
+    grid = (
+        cell.variant(cell.seed, sweep.candidates(cell.defense)[0]) if sweep.tune else cell for cell in sweep.first_cells
+    )
     batch = batch_of(sweep, sweep.trials() or grid)
     if not batch.experiments:
         raise InputError(batch.cells[0]["problem"])
@@ -57,7 +61,7 @@ def launch_sweep(store: RunStore, prepared: Prepared, scheduler: str | None = No
     sweep, batch = prepared.sweep, prepared.batch
     reused = len(batch.experiments) - len(batch.missing(store))
     cells = batch.queue(store, scheduler)
-    progress = {"is_open": bool(sweep.tune or sweep.rules.most_seeds), "scheduler": scheduler}
+    progress = {"is_open": bool(sweep.tune or sweep.rules.most_seeds or sweep.rules.race), "scheduler": scheduler}
     if twin := _twin(store, prepared):
         with store.database.write() as connection:
             progress = twin.progress | {"scheduler": scheduler}

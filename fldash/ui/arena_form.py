@@ -110,10 +110,11 @@ def _defenses() -> dict[str, type[Defense]]:
 
 
 def _fairness(rules: dict[str, Any]) -> dict[str, Any]:
-    tell, most = (Rules.model_fields[key] for key in ("tell_attackers", "most_seeds"))
+    tell, most, race = (Rules.model_fields[key] for key in ("tell_attackers", "most_seeds", "race"))
     most_seeds = st.number_input(str(most.title), 1, 1000, rules.get("most_seeds"), help=most.description)
     tell_attackers = st.toggle(str(tell.title), rules.get("tell_attackers", False), help=tell.description)
     chosen = rules | {"tell_attackers": tell_attackers, "most_seeds": most_seeds}
+    chosen["race"] = st.toggle(str(race.title), rules.get("race", False), help=race.description)
     chosen = {key: value for key, value in chosen.items() if value}
     return {"contest": chosen} if chosen else {}
 

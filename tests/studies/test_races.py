@@ -1,0 +1,35 @@
+from fldash.results import stored_sweep
+from fldash.results.standings import SweepResults
+from fldash.studies import steward, sweep_launch
+from fldash.studies.sweep import Sweep
+from tests.helpers import SMALL, drain
+
+GRID = {
+    "seed": [0, 1, 2],
+    "defense": ["fedavg", "median", "multi_krum", {"name": "norm_clip", "max_norm": 100}],
+    "attacks": [[], [{"name": "sign_flip", "clients": 2, "scale": 6}], [{"name": "additive_noise", "clients": 2}]],
+}
+
+
+def played(store, **rules):
+    values = SMALL | {"rounds": 8, "record_every": 8, "sweep": GRID, "contest": rules}
+    sweep_id = sweep_launch.launch_sweep(store, sweep_launch.prepare(Sweep.parse(values)))
+    while stored_sweep.load(store, sweep_id).is_active:
+        drain(store)
+        steward.advance(store, sweep_id)
+    return SweepResults(stored_sweep.load(store, sweep_id))
+
+
+def test_a_race_has_the_full_grids_winner_from_fewer_runs_and_says_what_it_skipped(store):
+    race, full = played(store, race=True), played(store)
+    winner = full.worst.index[0]
+    assert race.worst.iloc[0].equals(full.worst.iloc[0])
+    assert race.texts("harm")[winner].equals(full.texts("harm")[winner])
+    assert len(race.runs) < 0.8 * len(full.runs)
+    assert race.means("harm").notna().all(axis=None)
+    assert len(race.behind) >= 2
+    for defense, bound in race.behind.items():
+        assert full.worst.at[winner, "harm"] < bound <= full.worst.at[defense, "harm"]
+        assert "1 of 3 seeds" in " ".join(race.texts("harm")[defense])
+    assert "seeds that they skipped" in " ".join(race.conclusion())
+    assert (full.behind, "of 3 seeds" in full.texts("harm").to_string()) == ({}, False)
