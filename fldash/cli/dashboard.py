@@ -2,17 +2,17 @@
 
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fldash.core.access import needs_token
+from fldash.core import machine
+from fldash.core.access import own_token
 from fldash.core.errors import InputError
 from fldash.runs import open_store
-
-SHORTEST_TOKEN = 12
 
 
 def app_path() -> Path:
@@ -34,8 +34,7 @@ def ui(
 ) -> None:
     """Serve the dashboard."""
     open_store()
-    if 0 < len(os.environ.get("FLDASH_TOKEN", "")) < SHORTEST_TOKEN:
-        raise InputError(f"FLDASH_TOKEN needs at least {SHORTEST_TOKEN} characters. Unset it to have one made.")
+    own_token()  # raises here, where the message is not lost in a server's log
     try:
         socket.create_server((host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except (OSError, UnicodeError, TypeError) as error:
@@ -43,11 +42,11 @@ def ui(
             f"Cannot listen there: {getattr(error, 'strerror', error)}. Choose another --host or --port."
         ) from error
     options = [f"--server.address={host}", *([f"--server.port={port}"] if port else [])]
-    if needs_token(host) or os.environ.get("FLDASH_TOKEN"):
-        # The token guards whatever name the machine goes by. Streamlit's greeting would look its public address up.
-        options += ["--server.allowedHosts=*", "--server.headless=true", "--logger.hideWelcomeMessage=true"]
     if scheduler:
         os.environ["FLDASH_SCHEDULER"] = scheduler
     if read_only:
         os.environ["FLDASH_READ_ONLY"] = "1"
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options])
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options]
+    if machine.IS_WINDOWS:  # there execv hands the prompt back at once, and splits paths at spaces
+        raise typer.Exit(subprocess.call(command))
+    os.execv(sys.executable, command)

@@ -4,6 +4,15 @@ import os
 
 from fldash.core.errors import InputError
 
+SHORTEST_TOKEN = 12
+
+
+def own_token() -> str | None:
+    token = os.environ.get("FLDASH_TOKEN", "")
+    if 0 < len(token) < SHORTEST_TOKEN:
+        raise InputError(f"FLDASH_TOKEN needs at least {SHORTEST_TOKEN} characters. Unset it to have one made.")
+    return token or None
+
 
 def needs_token(address: str | None) -> bool:
     return address not in ("127.0.0.1", "localhost", "::1")

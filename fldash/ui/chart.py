@@ -7,8 +7,14 @@ from typing import Any, NamedTuple
 import streamlit as st
 
 from fldash.charts.style import Chart, draw_js
-from fldash.ui.server import plotly_url
+from fldash.ui.server import PLOTLY_PATH
 
+# Only the browser knows of a prefix that a proxy strips. Streamlit's own script came from under it.
+_ROOT = """
+const loaded = performance.getEntriesByType("resource").map((entry) => entry.name);
+const own = loaded.find((address) => address.includes("/static/js/"));
+const root = own ? own.slice(0, own.lastIndexOf("static/js/")) : new URL(".", location).href;
+"""
 _MOUNT = """
 export default function ({ data, parentElement, setTriggerValue }) {
   if (data) drawChart(parentElement.querySelector(".fl-chart"), data, (click) => setTriggerValue("click", click));
@@ -25,7 +31,7 @@ class Click(NamedTuple):
 
 @cache
 def _component() -> Any:
-    script = f'await import(location.origin + "{plotly_url()}");\n{draw_js()}\n{_MOUNT}'
+    script = f'{_ROOT}\nawait import(root + "{PLOTLY_PATH}");\n{draw_js()}\n{_MOUNT}'
     return st.components.v2.component("chart", html="<div class='fl-chart'></div>", js=script, isolate_styles=False)
 
 

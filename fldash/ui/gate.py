@@ -1,10 +1,9 @@
 """The check on every request to the web server: pages, their data stream, files and uploads alike."""
 
 import hashlib
-import os
 import secrets
 from functools import cache
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
@@ -12,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 from streamlit import config
 
-from fldash.core.access import is_read_only, needs_token
+from fldash.core.access import is_read_only, needs_token, own_token
 
 SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>fldash</title>
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,">
@@ -26,13 +25,15 @@ location = to; return false"><input name="token" type="password" aria-label="Tok
 @cache
 def token() -> str | None:
     """Follows the address, not the command, so that `streamlit run app.py` cannot open the dashboard up either."""
-    return os.environ.get("FLDASH_TOKEN") or (
-        secrets.token_hex(24) if needs_token(config.get_option("server.address")) else None
-    )
+    return own_token() or (secrets.token_hex(24) if needs_token(config.get_option("server.address")) else None)
 
 
 def _equal(given: str, wanted: str) -> bool:
     return secrets.compare_digest(given.encode(errors="replace"), wanted.encode(errors="replace"))
+
+
+def own_path(path: str) -> str:
+    return "/" + "/".join(filter(None, [config.get_option("server.baseUrlPath").strip("/"), path]))
 
 
 def _refusal(request: HTTPConnection) -> Response | None:
@@ -41,6 +42,8 @@ def _refusal(request: HTTPConnection) -> Response | None:
     own = not origin or origin.partition("://")[2] == request.headers.get("host")
     if not own and origin not in config.get_option("server.corsAllowedOrigins"):
         return PlainTextResponse("Requests from other sites are refused.", 403)
+    if request.scope["path"] == own_path("_stcore/health"):
+        return None  # it only says "ok", and a load balancer has no token
     if (secret := token()) and (response := _check_token(request, secret)):
         return response
     if is_read_only() and request.scope.get("method", "GET") not in ("GET", "HEAD"):
@@ -60,7 +63,8 @@ def _check_token(request: HTTPConnection, secret: str) -> Response | None:
         return HTMLResponse(SIGN_IN.format(hint="That token is wrong." if given else ""), 403)
     # The token leaves the address bar, where an audience could read it.
     rest = urlsplit(str(request.url.remove_query_params("token")))
-    response = RedirectResponse("/" + rest.path.lstrip("/\\") + (f"?{rest.query}" if rest.query else ""), 303)
+    page = quote(rest.path.rpartition("/")[2])  # relative, since a proxy may have stripped a prefix
+    response = RedirectResponse(f"./{page}" + (f"?{rest.query}" if rest.query else ""), 303)
     response.set_cookie(name, proof, httponly=True, samesite="lax", secure=request.url.scheme == "https")
     return response
 

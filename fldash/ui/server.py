@@ -16,15 +16,17 @@ from fldash.runs import StorageError
 from fldash.ui import gate
 from fldash.ui.shell import keep_runs_going
 
-
-def plotly_url() -> str:
-    return "/" + "/".join(filter(None, [config.get_option("server.baseUrlPath").strip("/"), "vendor/plotly.min.js"]))
+PLOTLY_PATH = "vendor/plotly.min.js"
+WITH_TOKEN = {"server.allowedHosts": ["*"], "server.headless": True, "logger.hideWelcomeMessage": True}
+"""The token guards whatever name the machine goes by. Streamlit's greeting would look its public address up."""
 
 
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
     """Workers take seconds to load their libraries, which they can do while the browser opens."""
     if secret := gate.token():
+        for key, value in WITH_TOKEN.items():
+            config.set_option(key, value)
         host = config.get_option("server.address")
         if host in (None, "", "0.0.0.0", "::"):
             host = socket.gethostname()
@@ -41,4 +43,4 @@ def routes() -> list[Route]:
     def plotly_js(_: Request) -> FileResponse:
         return FileResponse(plotly_js_path(), media_type="text/javascript")
 
-    return [Route(plotly_url(), plotly_js)]
+    return [Route(gate.own_path(PLOTLY_PATH), plotly_js)]

@@ -28,13 +28,13 @@ def launch_chromium(playwright):
 
 
 @contextmanager
-def serve(home, *options, command=FLDASH, environment=None, address="127.0.0.1"):
+def serve(home, *options, command=FLDASH, environment=None, address="127.0.0.1", start=("ui", "--port")):
     port, log = free_port(), home.with_name(f"{home.name}-server.log")
     home.parent.mkdir(parents=True, exist_ok=True)
     settings = {"FLDASH_HOME": str(home), "STREAMLIT_SERVER_HEADLESS": "true", "PYTHONUNBUFFERED": "1"}
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*command, "ui", "--port", str(port), *options],
+            [*command, *start, str(port), *options],
             env=os.environ | settings | (environment or {}),
             cwd=home.parent,
             stdout=output,

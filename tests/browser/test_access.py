@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 
 import psutil
 import pytest
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 
 from fldash.runs.launch import launch
 from tests.browser.driver import Visitor, plot, serve, settle
-from tests.helpers import after_rounds, drain, small, sql, wait_for
+from tests.helpers import ROOT, after_rounds, drain, small, sql, wait_for
 
 OPEN_STREAM = """() => new Promise((done) => {
     const stream = new WebSocket(`ws://${location.host}/_stcore/stream`);
@@ -17,12 +18,25 @@ OPEN_STREAM = """() => new Promise((done) => {
 })"""
 
 
+def by_streamlit(home, *options, **more):
+    command, start = [sys.executable, "-m", "streamlit"], ("run", str(ROOT / "app.py"), "--server.port")
+    return serve(home, *options, command=command, start=start, address="127.0.0.2", **more)
+
+
+def test_a_short_token_is_refused_however_the_dashboard_is_started(home):
+    with (
+        pytest.raises(AssertionError, match="FLDASH_TOKEN needs at least 12"),
+        by_streamlit(home, environment={"FLDASH_TOKEN": "short"}),
+    ):
+        pass
+
+
 def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, store, home):
     launch(store, small(name="Confidential", rounds=5))
     drain(store, after_rounds(2))
     before = sql(home, "SELECT * FROM runs")
     # Another address than the default, yet one that only this machine reaches.
-    with serve(home, "--host", "127.0.0.2", "--read-only", address="127.0.0.2") as server:
+    with by_streamlit(home, "--server.address=127.0.0.2", environment={"FLDASH_READ_ONLY": "1"}) as server:
         token = wait_for(lambda: re.search(r"token=(\w{48})", server.log.read_text()))[1]
         with Visitor(browser, server.url) as visitor:
             page = visitor.page
@@ -30,6 +44,7 @@ def test_a_stranger_sees_nothing_and_an_audience_changes_nothing(browser, store,
                 assert page.goto(path).status == 403
                 assert "Confidential" not in page.content()
             assert page.evaluate(OPEN_STREAM) is False
+            assert page.request.get("/_stcore/health").text() == "ok"
 
             page.goto("/live?run=1")
             page.get_by_label("Token").fill(token)

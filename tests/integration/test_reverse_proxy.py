@@ -51,14 +51,15 @@ def make_certificate(folder):
 
 
 @contextmanager
-def nginx_before(dashboard_url, folder):
+def nginx_before(dashboard_url, folder, stripped):
     [port] = free_ports(1)
     folder.mkdir()
     make_certificate(folder)
     site = (ROOT / "examples" / "nginx.conf").read_text()
     changes = {
         "listen 443": f"listen {PUBLIC_HOST}:{port}",
-        "http://127.0.0.1:8501": dashboard_url,
+        "location / ": f"location {stripped}/ ",
+        "http://127.0.0.1:8501": dashboard_url + ("/" if stripped else ""),
         "/etc/ssl/fldash": str(folder),
     }
     for example, own in changes.items():
@@ -72,7 +73,7 @@ def nginx_before(dashboard_url, folder):
 
 
 def assert_nothing_is_served(page, prefix, *files):
-    paths = ["/", "/live?run=1", "/?token=guess", "/vendor/plotly.min.js", "/_stcore/health", "/_stcore/host-config"]
+    paths = ["/", "/live?run=1", "/?token=guess", "/vendor/plotly.min.js", "/_stcore/host-config"]
     for address in [*(prefix + path for path in paths), *files]:
         assert page.goto(address).status == 403, address
         expect(page.get_by_role("heading")).to_have_text("This dashboard needs a token")
@@ -80,14 +81,15 @@ def assert_nothing_is_served(page, prefix, *files):
     assert page.evaluate(OPEN_STREAM, prefix) is False
 
 
-@pytest.mark.parametrize("prefix", ["", "/team/fldash"], ids=["at the root", "under a path"])
-def test_only_the_token_opens_the_dashboard_behind_a_proxy(browser, store, home, tmp_path, prefix):
+@pytest.mark.parametrize(("prefix", "is_stripped"), [("", False), ("/team/fldash", False), ("/team/fldash", True)])
+def test_only_the_token_opens_the_dashboard_behind_a_proxy(browser, store, home, tmp_path, prefix, is_stripped):
     run = launch(store, small(name="Confidential", rounds=6))
     drain(store, after_rounds(2))
-    settings = {"FLDASH_TOKEN": TOKEN, "FLDASH_WORKERS": "1", "STREAMLIT_SERVER_BASE_URL_PATH": prefix}
+    settings = {"FLDASH_TOKEN": TOKEN, "FLDASH_WORKERS": "1"}
+    settings |= {} if is_stripped else {"STREAMLIT_SERVER_BASE_URL_PATH": prefix}
     with (
         serve(home, environment=settings) as server,
-        nginx_before(server.url, tmp_path / "nginx") as url,
+        nginx_before(server.url, tmp_path / "nginx", prefix if is_stripped else "") as url,
         Visitor(browser, url, ignore_https_errors=True) as member,
         Visitor(browser, url, ignore_https_errors=True) as stranger,
     ):
