@@ -105,9 +105,8 @@ def workers_of(home):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if {"fldash.runs.workers.worker", "fldash.runs.workers.cluster", "fldash.studies.steward"} & set(
-                process.cmdline()
-            ) and process.environ().get("FLDASH_HOME") == str(home):
+            is_ours = any(part.startswith(("fldash.runs.", "fldash.studies.")) for part in process.cmdline())
+            if is_ours and process.environ().get("FLDASH_HOME") == str(home):
                 found.append(process)
     return found
 

@@ -109,7 +109,7 @@ class GlobalModel:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"slots": [Slot(*slot) for slot in state["slots"]]})
+        return replace(cls(**state), slots=[Slot(*slot) for slot in state["slots"]])
 
 
 def _is_sound(vector: Tensor) -> bool:

@@ -8,7 +8,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Suspect:
 def treatments(sites: Sequence[Site], verdict: Verdict, *, is_defense: bool) -> list[Treatment]:
     """Without the valid replies of a round that judged nobody, such as one of a warm-up."""
     is_valid = np.array([reason != "invalid" for reason in verdict.reasons], dtype=bool)
-    found = [Treatment(sites[row], True, "invalid", None) for row in np.flatnonzero(~is_valid)]
+    found = [Treatment(sites[row], True, "invalid", None) for row in np.flatnonzero(~is_valid).tolist()]
     if not (is_defense and verdict.selected):
         return found
     say = verdict.weights * np.minimum(verdict.clip_factors, 1)
@@ -69,7 +69,7 @@ def treatments(sites: Sequence[Site], verdict: Verdict, *, is_defense: bool) -> 
     if not (verdict.judges_clients or verdict.weights_are_shares or is_shut_out.any()):
         return found
     sizes = ratio(verdict.norms, np.median(verdict.norms[is_valid]), otherwise=1).tolist()
-    rows = np.flatnonzero(is_valid)
+    rows = np.flatnonzero(is_valid).tolist()
     return found + [Treatment(sites[row], bool(is_shut_out[row]), verdict.reasons[row], sizes[row]) for row in rows]
 
 
@@ -96,9 +96,8 @@ class Watch:
                 del record["recent"][1:-REMEMBERED]
             elif record["sum"] >= THRESHOLD:
                 record["entry"] = len(self.state["named"])
-                entry = {"site": one.site, "since": record["recent"][0]["round"], "named_in": round} | _case(record)
-                self.state["named"].append(entry)
-                newly_named.append(Suspect(**entry))
+                newly_named.append(Suspect(one.site, record["recent"][0]["round"], round, **_case(record)))
+                self.state["named"].append(asdict(newly_named[-1]))
         return newly_named
 
     def _settle(self, record: dict[str, Any], round: int) -> None:
@@ -145,7 +144,7 @@ def _evidence(now: Treatment, past: list[dict[str, Any]], others: float) -> floa
     return math.log(WHEN_CHANGED / min(usual, WHEN_CHANGED)) + ODD_EVIDENCE * is_odd
 
 
-def _case(record: dict[str, Any]) -> dict[str, str]:
+def _case(record: dict[str, Any]) -> dict[str, Any]:
     past, recent = record["past"], record["recent"]
     shut_out = [round for round in recent if round["is_shut_out"]]
     reason = Counter(round["reason"] for round in shut_out or recent).most_common(1)[0][0]

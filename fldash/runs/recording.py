@@ -68,8 +68,8 @@ class Recording:
         }
         experiment = settings | {"notes": "", "rounds": settings["rounds"] or 0, "defense": defense.to_dict()}
         experiment |= {origin.program.lower(): origin.settings} if origin.settings else {}
-        progress = {"run_id": None, "round": 0, "seconds": 0.0, "clients": {}, "map": {}, "final": {}, "notices": []}
-        return cls({"origin": asdict(origin), "experiment": experiment, "about": about} | progress)
+        state = {"origin": asdict(origin), "experiment": experiment, "about": about, "run_id": None, "round": 0}
+        return cls(state | {"seconds": 0.0, "clients": {}, "map": {}, "final": {}, "notices": []})
 
     def to_state(self) -> dict[str, Any]:
         return self._state

@@ -13,17 +13,19 @@ def test_a_federation_is_watched_as_it_runs(page, served):
     def evaluate(round, arrays):
         if round == 2:
             page.goto(f"/live?run={strategy.run_id}")
-            expect(page.get_by_text("After 2 rounds, accuracy is 10.0%")).to_be_visible()
+            expect(page.get_by_text("After 2 rounds, accuracy is 10.0% (as of round 1)")).to_be_visible()
             expect(page.get_by_text(f"The reply of node {NODES[1]} was left out")).to_be_visible()
             assert len(traces(page, "Who was listened to")[0]["y"]) == 6
             for action in ("Stop", "Resume", "Clone"):
                 expect(page.get_by_role("button", name=action)).to_have_count(0)
-        return MetricRecord({"accuracy": round / 10})
+        return MetricRecord({"accuracy": round / 10, "f1": round})
 
     strategy.start(Grid(eventful, nodes=NODES[:7]), pack(start_model()), num_rounds=4, evaluate_fn=evaluate)
     expect(page.get_by_role("heading", name="Round 4 up close")).to_be_visible()
     wait_for(lambda: len(traces(page, "Who was listened to")[0]["y"]) == 7, seconds=20)
     expect(plot(page, "Who was left out most")).to_be_visible()
+    expect(page.get_by_text(f"Node {NODES[0]}, since round 1")).to_be_visible()
+    wait_for(lambda: traces(page, "f1")[0]["y"] == [1, 2, 3, 4], seconds=20)
 
     page.goto(f"/live?run={strategy.run_id}&client=0")
     expect(page.get_by_role("dialog")).to_contain_text(f"Node {NODES[0]}")
