@@ -1,5 +1,10 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= py -3
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
 BIN := .venv/bin
+endif
 
 .PHONY: run test integration lint browser nginx benchmark
 
@@ -30,16 +35,16 @@ nginx:
 
 # The pinned versions go first: on its own, the open range for torch takes the newest build, of several GB.
 .venv/installed: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PYTHON) scripts/make_venv.py .venv
 	$(BIN)/pip install -q -r requirements.txt
 	$(BIN)/pip install -q -e .
-	touch $@
+	$(BIN)/python -c "open('$@', 'w')"
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q -e ".[dev,he,cluster,flower]"
 	touch $@
 
 .venv-peers/installed: benchmarks/requirements.txt pyproject.toml
-	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
+	$(PYTHON) scripts/make_venv.py .venv-peers
 	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt -e .
 	touch $@

@@ -52,6 +52,9 @@ def _engine(path: Path, begin: str, *, cascades: bool = True) -> Engine:
 
 class Database:
     def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):  # for UPDATE ... RETURNING
+            way_out = "Use a Python that comes with a newer one, such as python.org's or conda-forge's."
+            raise StorageError(f"fldash needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}. {way_out}")
         self.path = path
         self._reserve = path.with_suffix(".reserve")
         # A writer takes the lock up front: one that upgrades a read lock fails at once instead of waiting.

@@ -199,10 +199,23 @@ def change(connection: Connection, run_id: int, **values: Any) -> None:
     connection.execute(update(runs).where(runs.c.id == run_id).values(values))
 
 
+def _oldest_waiting(scheduler: str | None) -> ColumnElement[int]:
+    waiting = select(runs.c.id).where(runs.c.status == "queued", runs.c.scheduler.is_not_distinct_from(scheduler))
+    return waiting.order_by(runs.c.in_sweep, runs.c.id).limit(1).scalar_subquery()  # single runs pass a long sweep
+
+
+def next_waiting(connection: Connection) -> Run | None:
+    """The one that `claim` would take for this machine, unless that is damaged."""
+    return next(iter(_where(connection, runs.c.id == connection.scalar(select(_oldest_waiting(None))))), None)
+
+
+def running_here(connection: Connection) -> list[Run]:
+    return _where(connection, runs.c.status == "running", runs.c.scheduler.is_(None))
+
+
 def claim(connection: Connection, owner: str, run_id: int | None = None, scheduler: str | None = None) -> Run | None:
     """Take the given run, or else the next one for this machine or cluster, if it is queued."""
-    waiting = select(runs.c.id).where(runs.c.status == "queued", runs.c.scheduler.is_not_distinct_from(scheduler))
-    oldest = waiting.order_by(runs.c.in_sweep, runs.c.id).limit(1).scalar_subquery()  # single runs pass a long sweep
+    oldest = _oldest_waiting(scheduler)
     statement = update(runs).where(runs.c.id == (oldest if run_id is None else run_id), runs.c.status == "queued")
     taken = statement.values(status="running", owner=owner, attempt=runs.c.attempt + 1).returning(runs.c.id)
     while taken_id := connection.scalar(taken):
@@ -238,10 +251,10 @@ def release(connection: Connection, run: Run, status: str, **values: Any) -> Non
     report(connection, run, status=status, owner=None, stop_requested=False, **values)
 
 
-def restart(connection: Connection, run: Run, **values: Any) -> Run:
-    """Begin a claimed run again from its first round."""
-    report(connection, run, attempt=run.attempt + 1, rounds_done=0, seconds=0, final={}, **values)
-    rewind(connection, run.id, 0)
+def restart(connection: Connection, run: Run, after: int, **values: Any) -> Run:
+    """Begin a claimed run again after this round."""
+    report(connection, run, attempt=run.attempt + 1, rounds_done=after, **values)
+    rewind(connection, run.id, after)
     return replace(run, attempt=run.attempt + 1)
 
 

@@ -178,6 +178,10 @@ class Attack(Method):
         """How often in a round it runs its copy of the defense, for the estimates."""
         return sum(disguise.rehearsals() for disguise in self.disguises)
 
+    def reads_own_rows(self) -> bool:
+        """False if, when it sees the honest updates, what its clients would have computed plays no part."""
+        return True
+
     def trains_twice(self) -> bool:
         """Whether it asks for `turn.unpoisoned` even when it sees the honest updates."""
         return any(disguise.trains_twice for disguise in self.disguises)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fldash.attacks.base import MAX_FACTOR, Attack, Rows, Turn
 from fldash.attacks.turn import noise_for
-from fldash.core import limits
+from fldash.core import limits, registry
 
 BYRD_SAGA = "Wu, Ling, Chen and Giannakis, IEEE Transactions on Signal Processing 2020"
 
@@ -24,6 +24,9 @@ class Colluding(Attack):
     def message(self, honest: Rows, turn: Turn) -> Tensor:
         """One row for all, or one each."""
         raise NotImplementedError
+
+    def reads_own_rows(self) -> bool:
+        return self.knowledge != "full" or bool(self.disguises) or not registry.is_built_in(type(self))
 
     def seen(self, own: Tensor, turn: Turn) -> Rows:
         return turn.honest if self.knowledge == "full" else Rows(own)

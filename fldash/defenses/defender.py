@@ -104,8 +104,10 @@ class Defender:
         else:
             self.state.pop("only_empty_calls", None)
         self._run(round)
-        given_torch = torch.is_tensor(updates) or (isinstance(updates, list | tuple) and torch.is_tensor(updates[0]))
-        return Verdict(round, rows, norms, as_numpy=not given_torch)
+        given = updates[0] if isinstance(updates, list | tuple) else updates
+        if torch.is_tensor(given) and given.device != matrix.device:
+            round.aggregate = round.aggregate.float().to(given.device)
+        return Verdict(round, rows, norms, as_numpy=not torch.is_tensor(given))
 
     def stand_in(self) -> "Defender":
         """A copy with the same memory but other random draws, on which an attacker can rehearse."""
@@ -153,6 +155,8 @@ def _tensor(values: Any, field: str) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(Problem(field, f"Give numbers, in rows of one length ({error}).")) from error
     wide = values.dtype == torch.float64 or not values.is_floating_point()
+    if values.device.type not in ("cpu", "cuda"):  # Apple's has no float64, which the geometry needs
+        values = values.cpu()
     return values.detach().to(torch.float64 if wide else torch.float32).contiguous()
 
 

@@ -162,7 +162,7 @@ class Federation:
         work = self._work(weights, jobs, round, state)
         # A scheme that remembers must not learn of an attacker's second, honest go.
         memory_before = deepcopy(work.memory) if experiment.may_train_twice else {}
-        sent = experiment.training.send(work)
+        sent = experiment.training.send(replace(work, unread=self._unread(clients, attack_now)))
         rows = sent.rows[: len(clients)]
         present = np.ones(len(clients), dtype=bool)
         if bound := self.plan.requirements.client_bound:
@@ -221,6 +221,14 @@ class Federation:
             present[slots] = ~turn.absent
 
         return arrivals(rows)
+
+    def _unread(self, clients: np.ndarray, attack_now: np.ndarray) -> frozenset[int]:
+        """In a mix, one attack's rehearsal would see the rows that another has not yet forged."""
+        number = int(attack_now.max())
+        is_one_among_honest = sorted(set(attack_now.tolist())) == [-1, number] and self.experiment.threat == "informed"
+        if is_one_among_honest and not self.experiment.attacks[number].reads_own_rows():
+            return frozenset(clients[attack_now == number].tolist())
+        return frozenset()
 
     def _weight_share(self, clients: np.ndarray, slots: np.ndarray, present: np.ndarray) -> float:
         by_samples = getattr(self.experiment.defense, "weighting", "samples") == "samples"

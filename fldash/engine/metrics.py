@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fldash.attacks import Probe
 from fldash.data import Dataset
@@ -79,16 +78,20 @@ class Evaluator:
     def _success(self, weights: Weights, x: Tensor, wanted: Tensor) -> float | None:
         return rate(int((self.network.logits(weights, x).argmax(1) == wanted).sum()), len(x)) if len(x) else None
 
+    def success(self, weights: Weights) -> tuple[float | None, dict[int, float | None]]:
+        """The headline figure, and each attack's."""
+        success = {number: self._success(weights, *probe) for number, probe in self.probes.items()}
+        return max((value for number in self.headline if (value := success[number]) is not None), default=None), success
+
     def evaluate(self, weights: Weights) -> Scores:
         logits = self.network.logits(weights, self.x)
         classes = self.data.classes
         cells = torch.bincount(self.y * classes + logits.argmax(1), minlength=classes**2)
         confusion = cells.view(classes, classes).cpu().numpy()
-        success = {number: self._success(weights, *probe) for number, probe in self.probes.items()}
-        headline = max((value for number in self.headline if (value := success[number]) is not None), default=None)
-        loss = float(functional.cross_entropy(logits.double(), self.y))
-        y = self.data.test_y
-        chances = logits.double().log_softmax(1).cpu().numpy()
+        headline, success = self.success(weights)
+        log_chances = logits.T.double().contiguous().log_softmax(0).T  # several times as fast along the long side
+        loss = float(-log_chances.gather(1, self.y[:, None]).mean())
+        y, chances = self.data.test_y, log_chances.cpu().numpy()
         table = {} if self.data.is_image else table_scores(y, chances)
         balanced, auc = table.get("balanced_accuracy"), table.get("auc")
         sites = [table_scores(y[rows], chances[rows]) for rows in self.site_rows] or None

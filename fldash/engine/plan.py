@@ -2,24 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
 import torch
 
-from fldash.core import limits
+from fldash.core import limits, machine
 from fldash.core.errors import InputError, Problem, refuse
 from fldash.data import Dataset
 from fldash.defenses.idleness import idleness
 from fldash.defenses.requirements import Requirements, requirements, round_warnings
+from fldash.engine import devices
 from fldash.engine.experiment import Experiment
 from fldash.engine.population import Population, populate
 from fldash.models import Network
 from fldash.training.servers import Plain
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-PROCESS_BYTES = 450e6
-"""A worker with its libraries loaded."""
 DISGUISE_COPIES = 3
 """Of a round's updates, while a disguise works on them."""
 
@@ -51,9 +47,10 @@ def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     if given is not None and given < needed:
         message = f"{experiment.defense.title} needs {needed} clean samples on the server. Raise this, or leave it out."
         problems.append(Problem("data.server_samples", message))
-    if experiment.device == "cuda" and not torch.cuda.is_available():
-        message = "PyTorch finds no CUDA GPU here. Choose cpu or auto, or install a CUDA build."
-        problems.append(Problem("device", message))
+    try:
+        device, device_warnings = devices.choose(experiment.device)
+    except InputError as error:
+        problems += error.problems
     data, network = experiment.model.fitted_to(data)
     if network.takes_tokens and required.makes_up_inputs:
         cause = f"{experiment.defense.title} tries the model on made-up numbers, and this model reads words."
@@ -68,11 +65,10 @@ def preflight(experiment: Experiment, data: Dataset | None = None) -> Plan:
     refuse(problems)
 
     population = populate(experiment, data, required)
-    device = torch.device("cuda" if experiment.device != "cpu" and torch.cuda.is_available() else "cpu")
     needs = memory_needs(experiment, required, data, network, population)
     _check_memory(needs, device)
     idle = idleness(experiment.rule, clients=experiment.per_round, rounds=experiment.rounds, classes=data.classes)
-    warnings = idle.reasons + _warnings(experiment)
+    warnings = idle.reasons + _warnings(experiment) + device_warnings
     return Plan(experiment, required, data, network, population, device, sum(needs.values()), warnings, idle.is_idle)
 
 
@@ -102,7 +98,7 @@ def memory_needs(
         tables += 1
     table_bytes = 4.0 * training.memory_values(network, len(sizes), sum(sizes))
     return {
-        ("data", "the data"): PROCESS_BYTES + data.train_x.nbytes + 4.0 * samples * math.prod(data.input_shape),
+        ("data", "the data"): machine.WORKER_BYTES + data.train_x.nbytes + 4.0 * samples * math.prod(data.input_shape),
         ("clients", "a round's updates"): row_bytes * rows + 48.0 * experiment.per_round**2,
         ("training", "the batches"): 12.0 * activations + 200.0 * training.samples_per_round(max(sizes)),
         ("training", "the table of past gradients"): tables * table_bytes,
@@ -113,8 +109,7 @@ def memory_needs(
 def machine_memory(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    return min(psutil.virtual_memory().total, math.inf if limit == "max" else int(limit))
+    return machine.memory_bytes()
 
 
 def _check_memory(needs: dict[tuple[str, str], float], device: torch.device) -> None:

@@ -203,6 +203,13 @@ class Simulation:
             sites=scores.sites if scores else None,
         )
 
+    @torch.no_grad()
+    def figures_of_attacks(self, weights: Weights) -> dict[str, Any]:
+        """Those of a record that depend on the attacks, even in a round in which none acts."""
+        headline, by_attack = self.evaluator.success(weights)
+        gap = self.objective.gap(weights.params) if self.objective else None
+        return {"attack_success": headline, "success_by_attack": by_attack, "optimality_gap": gap}
+
     def __iter__(self) -> Iterator[RoundRecord]:
         while not self.is_over:
             if record := self.step():

@@ -70,6 +70,20 @@ def load(path: Path, device: torch.device) -> dict[str, Any]:
     )
 
 
+def is_whole(path: Path) -> bool:
+    try:
+        load(path, torch.device("cpu"))
+    except DamagedCheckpoint:
+        return False
+    return True
+
+
+def drop_after(folder: Path, last_round: int) -> None:
+    for round, path in list(newest_first(folder)):
+        if round > last_round:
+            path.unlink()
+
+
 def path_for(folder: Path, round: int) -> Path:
     return folder / f"checkpoint-{round:08d}.safetensors"
 

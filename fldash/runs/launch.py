@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from fldash.core.parameters import settings_in_words
 from fldash.engine.experiment import Experiment
-from fldash.engine.plan import Plan, preflight
+from fldash.engine.plan import Plan, machine_memory, preflight
 from fldash.engine.population import server_samples
 from fldash.runs import folders, identity, model_files, stored_data
 from fldash.runs.identity import fingerprint
@@ -154,4 +154,5 @@ def about(plan: Plan) -> dict[str, Any]:
         "test_samples": len(data.test_y),
         "test_samples_by_class": np.bincount(data.test_y).tolist(),
         "parameters": plan.network.size,
+        "memory_share": plan.memory_bytes / machine_memory(plan.device),
     }

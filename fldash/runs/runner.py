@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_limits
 from fldash.core import plugins
 from fldash.core.errors import InputError
 from fldash.engine.plan import Plan, preflight
-from fldash.engine.simulation import RoundRecord, Simulation
+from fldash.engine.simulation import Simulation
 from fldash.runs import checkpoints, model_files, rows, stored_data, warm_starts
+from fldash.runs.beginnings import Beginning
 from fldash.runs.identity import experiment_of, fingerprint, stored_versions, versions
 from fldash.runs.store import RunStore
 from storage import NotOwner, Run, StorageError, rounds, runs
@@ -76,6 +77,11 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def next_checkpoint_time(last_began: float) -> float:
+    """To be asked as soon as the last one is written."""
+    return last_began + max(CHECKPOINT_SECONDS, (time.monotonic() - last_began) / CHECKPOINT_COST_SHARE)
+
+
 def final_model(simulation: Simulation) -> tuple[bytes, str]:
     """As a safetensors file, and the SHA-256 of its parameters alone."""
     named = simulation.plan.network.named(simulation.weights)
@@ -97,12 +103,19 @@ class _Runner:
         data = stored_data.load(run)
         plan = preflight(experiment_of(run), data)
         notices: list[str] = []
-        state = self._newest_state(plan, notices)
+        self.beginning = Beginning(store.folder, plan, run.threads)
+        if own_state := self._newest_state(plan, notices):
+            self.beginning.give_up()
+        state = own_state or self.beginning.longest_stored()
         warm = self._warm_start(store, plan, should_stop) if plan.experiment.warm_start and not state else None
         self.simulation = Simulation(plan, state, warm)
-        identity = self._identity(plan, notices)
+        own_rounds = own_state["round"] if own_state else 0
+        identity = self._identity(plan, notices, own_rounds)
+        taken_over = self.beginning.taken_over(self.simulation)
         with self.database.write() as connection:
-            runs.rewind(connection, run.id, self.simulation.round)
+            runs.rewind(connection, run.id, own_rounds)
+            for stored_round in taken_over:
+                rounds.add(connection, run.id, *stored_round)
             latest = rounds.latest(connection, run.id) or {}
             self.seconds = latest.get("seconds", 0.0)
             all_notices = list(dict.fromkeys(run.notices + notices))
@@ -110,9 +123,7 @@ class _Runner:
                 connection, run, final=rows.final_values(latest), notices=all_notices, **identity, **self._progress()
             )
             self.folder.mkdir(parents=True, exist_ok=True)  # keeps the id taken, should the database be lost
-            for round, path in list(checkpoints.newest_first(self.folder)):
-                if round > self.simulation.round:
-                    path.unlink()
+            checkpoints.drop_after(self.folder, own_rounds)
         for notice in notices:
             on_notice(notice)
 
@@ -142,7 +153,7 @@ class _Runner:
                     )
         return None
 
-    def _identity(self, plan: Plan, notices: list[str]) -> dict[str, Any]:
+    def _identity(self, plan: Plan, notices: list[str], own_rounds: int) -> dict[str, Any]:
         """The versions and fingerprint to store, with a notice if they are not those that the run began with."""
         before, now = stored_versions(self.run), versions(plan, self.run.threads)
         changes = [
@@ -150,11 +161,9 @@ class _Runner:
         ]
         if changes and self.run.rounds_done:
             notices.append(f"The result may differ from that of an unbroken run: {'; '.join(changes)}.")
-        if changes and self.simulation.round:
+        if changes and own_rounds:
             return {"fingerprint": ""}  # made by two set-ups, it can stand in for no other run
-        return (
-            {"versions": now, "fingerprint": fingerprint(plan, self.run.threads)} if not self.simulation.round else {}
-        )
+        return {} if own_rounds else {"versions": now, "fingerprint": fingerprint(plan, self.run.threads)}
 
     def _progress(self) -> dict[str, Any]:
         return {"rounds_done": self.simulation.round, "seconds": self.seconds}
@@ -165,21 +174,23 @@ class _Runner:
         seconds_before = self.seconds
         next_report, next_checkpoint = started + REPORT_SECONDS, started + CHECKPOINT_SECONDS
         while not (simulation.is_over or should_stop()):
-            record = simulation.step()
+            before, record = simulation.weights, simulation.step()
             now = time.monotonic()
             self.seconds = seconds_before + now - started
+            # Worked out before the transaction, so that the write lock is held for the writing alone.
+            values = (rows.round_values(record, self.seconds), rows.client_values(record)) if record else None
+            del record  # it holds the round's whole matrix
+            self.beginning.add(simulation, before, values)
             stop_requested = False
-            if record or now >= next_report:
-                stop_requested = self._report(record)
+            if values or now >= next_report:
+                stop_requested = self._report(values)
                 next_report = now + REPORT_SECONDS
                 on_progress(simulation.round)
-            del record  # it holds the round's whole matrix
             if stop_requested and not simulation.is_over and self._stop_unless_wanted_again():
                 return
             if now >= next_checkpoint and not simulation.is_over:
                 self._checkpoint()
-                cost = time.monotonic() - now
-                next_checkpoint = now + max(CHECKPOINT_SECONDS, cost / CHECKPOINT_COST_SHARE)
+                next_checkpoint = next_checkpoint_time(now)
         if simulation.diverged:
             self._end("diverged", error=simulation.diverged)
         elif simulation.is_over:
@@ -188,12 +199,10 @@ class _Runner:
             self._checkpoint()
             self._end("stopped")
 
-    def _report(self, record: RoundRecord | None) -> bool:
+    def _report(self, values: tuple[dict[str, Any], rounds.Columns] | None) -> bool:
         progress = self._progress()
-        # Worked out before the transaction, so that the write lock is held for the writing alone.
-        values = record and (rows.round_values(record, self.seconds), rows.client_values(record))
-        if record:
-            progress["final"] = rows.final_values(record.metrics)
+        if values:
+            progress["final"] = rows.final_values(values[0])
         with self.database.write() as connection:
             stop_requested = runs.report(connection, self.run, **progress)
             if values:

@@ -78,6 +78,8 @@ class Work:
     last_round: int = 1
     black: Tensor | float = 0.0
     """For pictures, the input that a black pixel gives: [channels, 1, 1]."""
+    unread: frozenset[int] = frozenset()
+    """The clients whose rows nobody will look at. A scheme that remembers nothing of them may send zeros."""
 
     def unfrozen(self, steering: Steering) -> Tensor | None:
         """1 where a steered client may train and 0 elsewhere, or None if that is everywhere."""

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -133,6 +134,9 @@ class Local(Training):
         updates = params.new_empty(len(work.jobs), len(params))
         buffers = work.weights.buffers.new_empty(len(work.jobs), len(work.weights.buffers))
         targets, starts = network.split(updates), network.split(params)
+        if work.memory or network.has_buffers:
+            work = replace(work, unread=frozenset())
+        updates[[slot for slot, job in enumerate(work.jobs) if job.client in work.unread]] = 0
         for slots in self._chunks(work):
             jobs = [work.jobs[slot] for slot in slots]
             seed = int(stream(work.seed, "layers", work.round, jobs[0].client).integers(2**31))
@@ -149,7 +153,8 @@ class Local(Training):
         """Slots of jobs to train together, longest first: the clients still training are then always a prefix."""
         groups: defaultdict[Steering | None, list[int]] = defaultdict(list)
         for slot, job in enumerate(work.jobs):
-            groups[job.steering].append(slot)
+            if job.client not in work.unread:
+                groups[job.steering].append(slot)
         for steering, slots in groups.items():
             own = self.steered(steering)
             slots.sort(key=lambda slot: -own.samples_per_round(work.jobs[slot].size))

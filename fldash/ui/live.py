@@ -90,6 +90,12 @@ def _body(run_id: int, polling: bool) -> None:
             _evidence(stored)
 
 
+def _seconds_a_round(stored: StoredRun) -> float:
+    """Rounds that were taken over from another run took no time, and do not count."""
+    shared = max(stored.rounds.index[stored.rounds["seconds"] == 0], default=0)
+    return stored.run.seconds / max(1, stored.run.rounds_done - shared)
+
+
 def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
     run = stored.run
     heading, progress, buttons = st.columns((5.6, 2.4, 4), vertical_alignment="center")
@@ -99,7 +105,7 @@ def _header(stored: StoredRun, controls: dict[str, Run]) -> None:
         plain(stored_attacks.describe(run) + size, "quiet")
     left = ""
     if run.status == "running" and run.rounds_done:
-        left = f", {formatting.duration(run.seconds / run.rounds_done * (run.rounds_total - run.rounds_done))} left"
+        left = f", {formatting.duration(_seconds_a_round(stored) * (run.rounds_total - run.rounds_done))} left"
     text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,} of {run.rounds_total:,}{left}"
     if run.about.get("is_open_ended"):
         text = f"{STATUS_BADGES[run.status]} Round {run.rounds_done:,}"

@@ -25,7 +25,7 @@ from fldash.studies.sweep_launch import launch_sweep, prepare
 from tests import faults
 from tests.core.test_plugins import EXAMPLE
 from tests.data.samples import add_clinics
-from tests.helpers import SMALL, after_rounds, drain, final, free_port, small, stored, wait_for
+from tests.helpers import SMALL, after_rounds, drain, final, free_port, small, sql, stored, wait_for
 
 FLIP = {"name": "sign_flip", "clients": 2, "scale": 4}
 
@@ -184,17 +184,28 @@ def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(store, p
         with cluster.connect(address) as client:
             client.wait_for_workers(2, timeout=90)
             client.run(runner.load_libraries)  # or one worker may be done before the other has begun
+            client.run(
+                exec, "from fldash.runs import runner as r; r.CHECKPOINT_SECONDS, r.CHECKPOINT_COST_SHARE = 0, 1"
+            )
+        # Each time that a run's rounds are forgotten, this notes the first of them.
+        sql(store.folder, "CREATE TABLE redone (round)")
+        sql(
+            store.folder,
+            "CREATE TRIGGER noting AFTER DELETE ON rounds BEGIN INSERT INTO redone VALUES (OLD.round); END",
+        )
         sweep_id = queued(store, grid, address, **top)
 
         def current():
             pool.ensure_workers(store)
             return stored_sweep.load(store, sweep_id)
 
-        wait_for(lambda: sum(0 < run.rounds_done < 40 for run in current().runs.values()) >= 2)
+        wait_for(lambda: sum(5 < run.rounds_done < 45 for run in current().runs.values()) >= 2)
         workers[0].kill()
         wait_for(lambda: not current().is_active)
     remote, local = current(), RunStore(tmp_path / "local")
     assert max(run.attempt for run in remote.runs.values()) > min(run.attempt for run in remote.runs.values())
+    assert len(sql(store.folder, "SELECT * FROM redone")) <= 1
+    assert not list(store.folder.glob("runs/*/checkpoint*"))
     for run_id, run in swept(local, grid, **top).runs.items():
         assert (remote.runs[run_id].model_sha256, remote.runs[run_id].final) == (run.model_sha256, run.final)
         assert faults.contents(store.folder, run_id) == faults.contents(local.folder, run_id)

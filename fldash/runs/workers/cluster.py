@@ -22,6 +22,8 @@ from storage import NotOwner, Run, rounds, runs
 
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 10
+MOST_LOSSES = 3
+"""A run that takes more workers with it is probably what kills them."""
 
 
 def connect(address: str) -> Any:
@@ -39,8 +41,9 @@ def connect(address: str) -> Any:
 class _Job:
     run: Run
     future: Any
-    attempt: str | None = None
-    """Which of the workers that have begun it is the one to listen to."""
+    losses: int
+    """How many workers were lost with it."""
+    seconds_before: float = 0.0
 
 
 class _Dispatcher:
@@ -57,7 +60,8 @@ class _Dispatcher:
             # A task's last round is in the queue before it returns, so those done by now are complete after reading.
             done = [key for key, job in self.jobs.items() if job.future.done()]
             for _ in range(self.queue.qsize()):
-                self._store_message(json.loads(self.queue.get()))
+                text, checkpoint = self.queue.get()
+                self._store_message(json.loads(text), checkpoint)
             for key in done:
                 self._finish(key)
             self._pass_stops_on()
@@ -69,13 +73,25 @@ class _Dispatcher:
             run = self.store.claim(self.owner, scheduler=self.address)
             if run is None:
                 break
-            try:
-                self._submit(run)
-            except InputError as error:
-                self._release(run, "failed", error=str(error))
+            self._submit(run, losses=0)
         return bool(self.jobs)
 
-    def _submit(self, run: Run) -> None:
+    def _submit(self, run: Run, losses: int) -> None:
+        try:
+            self._send(run, losses)
+        except InputError as error:
+            self._release(run, "failed", error=str(error))
+
+    def _newest_checkpoint(self, run: Run, revisions: str) -> bytes | None:
+        stored = self.store.find(run.id)
+        if not stored or identity.stored_versions(stored).get("revisions") != revisions:
+            return None
+        for round, path in checkpoints.newest_first(self.store.run_folder(run.id)):
+            if round <= stored.rounds_done and checkpoints.is_whole(path):
+                return path.read_bytes()
+        return None
+
+    def _send(self, run: Run, losses: int) -> None:
         from fldash.runs.workers import remote
 
         sources = [(Path(plugin.origin).name, plugin.source) for plugin in plugins.use(run.about["plugins"])]
@@ -85,22 +101,32 @@ class _Dispatcher:
         if (name := f"{data.digest}-{data.standardize}") not in self.data:
             with warnings.catch_warnings(action="ignore"):  # held by the scheduler, it outlives any worker
                 self.data[name] = self.client.submit(lambda: data, key=f"data-{name}")
-        job = remote.Job(key, self.queue.name, run.experiment, sources, identity.revisions(experiment))
-        self.jobs[key] = _Job(run, self.client.submit(remote.compute, job, self.data[name], key=key))
+        revisions = identity.revisions(experiment)
+        checkpoint = self._newest_checkpoint(run, revisions)
+        job = remote.Job(key, self.queue.name, run.experiment, sources, revisions, checkpoint)
+        with warnings.catch_warnings(action="ignore"):  # of a large checkpoint
+            self.jobs[key] = _Job(run, self.client.submit(remote.compute, job, self.data[name], key=key), losses)
 
-    def _store_message(self, message: dict[str, Any]) -> None:
+    def _store_message(self, message: dict[str, Any], checkpoint: bytes) -> None:
         if not (job := self.jobs.get(message["key"])):
             return
+        round, folder = message["round"], self.store.run_folder(job.run.id)
         with suppress(NotOwner), self.store.database.write() as connection:
             if "versions" in message:
-                job.attempt = message["attempt"]
-                job.run = runs.restart(connection, job.run, versions=message["versions"])
-                checkpoints.prune(self.store.run_folder(job.run.id), keep=0)
-            elif message["attempt"] == job.attempt:
-                values = message["values"]
-                progress = {"rounds_done": message["round"], "seconds": values["seconds"]}
+                job.run = runs.restart(connection, job.run, round, versions=message["versions"])
+                latest = rounds.latest(connection, job.run.id) or {}
+                job.seconds_before = latest.get("seconds", 0.0)
+                runs.report(connection, job.run, final=rows.final_values(latest), seconds=job.seconds_before)
+                checkpoints.drop_after(folder, round)
+            elif checkpoint:
+                runs.report(connection, job.run, rounds_done=round)
+                checkpoints.write_aside(folder, self.owner, checkpoint).replace(checkpoints.path_for(folder, round))
+                checkpoints.prune(folder)
+            else:
+                values = message["values"] | {"seconds": job.seconds_before + message["values"]["seconds"]}
+                progress = {"rounds_done": round, "seconds": values["seconds"]}
                 runs.report(connection, job.run, final=rows.final_values(values), **progress)
-                rounds.add(connection, job.run.id, message["round"], values, message["clients"])
+                rounds.add(connection, job.run.id, round, values, message["clients"])
 
     def _finish(self, key: str) -> None:
         job = self.jobs.pop(key)
@@ -108,12 +134,19 @@ class _Dispatcher:
             result = job.future.result()
         except Exception as error:
             result = {"status": "failed", "error": f"The cluster could not compute it. {type(error).__name__}: {error}"}
+        if result["status"] == "lost":
+            if job.losses < MOST_LOSSES:
+                self._submit(job.run, job.losses + 1)
+                return
+            result = {"status": "failed", "error": "Each worker that took it was lost. It may need more memory."}
         if model := result.pop("model", None):
             with suppress(NotOwner), self.store.database.write() as connection:
                 runs.report(connection, job.run)
                 partial = checkpoints.write_aside(self.store.run_folder(job.run.id), self.owner, model)
                 model_files.put_in_place(connection, job.run, partial)
         self._release(job.run, **result)
+        if result["status"] in runs.ENDED:
+            checkpoints.prune(self.store.run_folder(job.run.id), keep=0)
 
     def _pass_stops_on(self) -> None:
         from distributed import Event

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from fldash.core import limits
+from fldash.core import limits, machine
 from fldash.core.access import is_read_only
 from fldash.core.errors import InputError
 from fldash.runs.liveness import is_held
@@ -22,6 +22,8 @@ STANDBY_WORKERS = 3
 """A run and its two controls."""
 START_SECONDS = 5.0
 LOG_BYTES = 1_000_000
+OWN_HIDDEN_CONSOLE = 0x08000000 | 0x00000200
+"""Windows' CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP: neither Ctrl-C nor closing the terminal reaches it."""
 
 
 class _Started(NamedTuple):
@@ -40,8 +42,8 @@ def capacity() -> int:
         if not chosen.isdecimal() or not 0 < int(chosen) <= limits.THREADS:
             raise InputError(f"FLDASH_WORKERS must be a whole number from 1 to {limits.THREADS}; it is '{chosen}'.")
         return int(chosen)
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    # Even idle workers take memory, and half of it is left for their runs.
+    return max(1, min(machine.cores(), int(machine.memory_bytes() / (2 * machine.WORKER_BYTES))))
 
 
 def slot_path(folder: Path, slot: int) -> Path:
@@ -81,8 +83,23 @@ def ensure_process(folder: Path, lock: Path, *command: str) -> None:
             _singles[lock] = _spawn(folder, *command)
 
 
+def _mark(process: psutil.Process) -> str:
+    """With its time of birth, since a process id is given out again."""
+    return f"{process.pid} {process.create_time():.0f}"
+
+
+def is_starter_alive() -> bool:
+    """`os.getppid` cannot tell: on Windows it never changes, and a launcher stands between the two."""
+    mark = os.environ.get("FLDASH_PARENT", "")
+    try:
+        starter = psutil.Process(int(mark.partition(" ")[0]))
+        return _mark(starter) == mark and starter.status() != psutil.STATUS_ZOMBIE
+    except (psutil.Error, ValueError):
+        return False
+
+
 def _spawn(folder: Path, *command: str) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"FLDASH_HOME": str(folder), "FLDASH_PARENT": str(os.getpid())}
+    environment = os.environ | {"FLDASH_HOME": str(folder), "FLDASH_PARENT": _mark(psutil.Process())}
     root = Path(__file__).parents[3]
     if (root / "app.py").exists():  # a checkout, which may not be installed
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
@@ -95,5 +112,6 @@ def _spawn(folder: Path, *command: str) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            start_new_session=not machine.IS_WINDOWS,
+            creationflags=OWN_HIDDEN_CONSOLE if machine.IS_WINDOWS else 0,
         )

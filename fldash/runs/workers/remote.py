@@ -1,4 +1,4 @@
-"""What a Dask worker does with one run. It never opens the database: its rounds go back through a queue, as JSON."""
+"""What a Dask worker does with one run. It never opens the database: its rounds and checkpoints go by a queue."""
 
 import json
 import tempfile
@@ -8,7 +8,6 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import torch
 from distributed import Event, Queue, get_client, get_worker
@@ -21,7 +20,7 @@ from fldash.data.sources import imported
 from fldash.engine.experiment import Experiment
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
-from fldash.runs import rows, runner, warm_starts
+from fldash.runs import checkpoints, rows, runner, warm_starts
 from fldash.runs.identity import versions
 from storage.json_values import plain
 
@@ -37,10 +36,15 @@ class Job:
     """Each file's name and source."""
     revisions: str
     """Those of the fldash that sent it."""
+    checkpoint: bytes | None
 
 
 def compute(job: Job, data: Dataset) -> dict[str, Any]:
-    """Returns how the run ended. Dask calls this again, from the start, if its worker is lost."""
+    """Returns how the run ended. Dask calls this again if its worker is lost, and the job then is out of date."""
+    begun = Event(f"{job.key}-begun", get_client())
+    if begun.is_set():
+        return {"status": "lost"}
+    begun.set()
     with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
         try:
             runner.load_libraries()
@@ -51,12 +55,12 @@ def compute(job: Job, data: Dataset) -> dict[str, Any]:
             if errors := [plugin.error for plugin in plugins.use(paths) if plugin.error]:
                 raise InputError(f"A plug-in does not load on the cluster: {errors[0]}")
             with threadpool_limits(1):
-                return _play(job, data)
+                return _play(job, data, Path(folder))
         except Exception as error:
             return {"status": "failed", "error": runner.explain(error), "error_details": traceback.format_exc()}
 
 
-def _play(job: Job, data: Dataset) -> dict[str, Any]:
+def _play(job: Job, data: Dataset, folder: Path) -> dict[str, Any]:
     values = job.experiment
     if (name := values["data"]["name"]) not in imported.names_in_code():  # imported, and on no disk here
         source = imported.source(name, tuple(data.sites.names if data.sites else ()), data.kind == "tables")
@@ -65,24 +69,30 @@ def _play(job: Job, data: Dataset) -> dict[str, Any]:
     own = versions(plan, 1)
     if own["revisions"] != job.revisions:
         raise InputError("The cluster has another version of fldash. Install the same one there.")
-    client, attempt = get_client(), uuid4().hex
+    client = get_client()
     queue, stop = Queue(job.queue, client), Event(job.key, client)
-    warm = None
-    if plan.experiment.warm_start:
+    state = warm = None
+    if job.checkpoint:
+        (path := folder / "checkpoint").write_bytes(job.checkpoint)
+        state = checkpoints.load(path, plan.device)
+    elif plan.experiment.warm_start:
         warm = warm_starts.obtain(Path(get_worker().local_directory), plan, 1, stop.is_set)
         if not warm:
             return {"status": "stopped"}
-    simulation = Simulation(plan, warm=warm)
+    simulation = Simulation(plan, state, warm)
 
-    def send(**message: Any) -> None:
-        queue.put(json.dumps(plain(message | {"key": job.key, "attempt": attempt})))
+    def send(checkpoint: bytes = b"", **message: Any) -> None:
+        queue.put([json.dumps(plain(message | {"key": job.key, "round": simulation.round})), checkpoint])
 
     send(versions=own)
     started = asked = time.monotonic()
+    next_checkpoint = started + runner.CHECKPOINT_SECONDS
     while not simulation.is_over:
         if record := simulation.step():
-            values = rows.round_values(record, time.monotonic() - started)
-            send(round=record.round, values=values, clients=rows.client_values(record))
+            send(values=rows.round_values(record, time.monotonic() - started), clients=rows.client_values(record))
+        if (now := time.monotonic()) >= next_checkpoint and not simulation.is_over:
+            send(checkpoints.encode(simulation.state))
+            next_checkpoint = runner.next_checkpoint_time(now)
         if time.monotonic() - asked > runner.REPORT_SECONDS:
             if stop.is_set():
                 return {"status": "stopped"}

@@ -6,11 +6,12 @@ import sys
 import threading
 import time
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock
 
 from fldash.runs import liveness
 from fldash.runs.store import RunStore, open_store
 from fldash.runs.workers import pool
+from fldash.runs.workers.admission import Admission, first_free
 from storage import StorageError, runs
 
 POLL_SECONDS = 0.1
@@ -19,14 +20,7 @@ STANDBY_SECONDS = 600
 
 
 def _take_slot(store: RunStore) -> BaseFileLock | None:
-    for slot in range(pool.capacity()):
-        lock = FileLock(pool.slot_path(store.folder, slot), timeout=0.2)
-        try:
-            lock.acquire()
-        except Timeout:
-            continue
-        return lock
-    return None
+    return first_free([pool.slot_path(store.folder, slot) for slot in range(pool.capacity())], timeout=0.2)
 
 
 def _has_work(store: RunStore) -> bool:
@@ -40,14 +34,15 @@ def _drain(store: RunStore, ending: threading.Event) -> None:
     load_libraries()
     idle_since = time.monotonic()
     with liveness.as_owner(store.folder) as owner:
+        admission = Admission(store, owner)
         while not ending.is_set() and not store.database.is_lost:
             if _has_work(store):
-                if run := store.claim(owner):
+                if run := admission.claim():
                     compute(store, run, ending.is_set)
+                else:
+                    time.sleep(POLL_SECONDS)
                 idle_since = time.monotonic()
-            elif (
-                str(os.getppid()) == os.environ.get("FLDASH_PARENT") and time.monotonic() - idle_since < STANDBY_SECONDS
-            ):
+            elif pool.is_starter_alive() and time.monotonic() - idle_since < STANDBY_SECONDS:
                 time.sleep(POLL_SECONDS)
             else:
                 return
