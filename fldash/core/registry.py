@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
+from itertools import chain, filterfalse
 from pkgutil import walk_packages
 from typing import Any
 
@@ -53,13 +55,19 @@ def _can_be_hidden(method: type[Any]) -> bool:
     return is_built_in(method) and not is_reserved(method)
 
 
+@lru_cache(maxsize=64)
+def _yielding_and_firm(base: type[Any], defined: tuple[type[Any], ...]) -> tuple[list[type[Any]], list[type[Any]]]:
+    """Cached, since reading one experiment asks about ten times, and a sweep reads thousands."""
+    own = [method for method in defined if issubclass(method, base)]
+    return list(filter(_can_be_hidden, own)), list(filterfalse(_can_be_hidden, own))
+
+
 def candidates(base: type[Any]) -> list[type[Any]]:
     """Every subclass of `base`, hidden ones too. Of two with one name, the later wins."""
     provided = [method for scope, provider in _providers if issubclass(base, scope) for method in provider()]
     collected = [method for collection in _collections for method in collection]
-    yielding = [method for method in _defined.values() if _can_be_hidden(method)]
-    firm = [method for method in _defined.values() if not _can_be_hidden(method)]
-    return [method for method in (*yielding, *provided, *collected, *firm) if issubclass(method, base)]
+    yielding, firm = _yielding_and_firm(base, tuple(_defined.values()))
+    return [*yielding, *(method for method in (*provided, *collected) if issubclass(method, base)), *firm]
 
 
 def subclasses(base: type[Any]) -> dict[str, type[Any]]:
@@ -72,7 +80,11 @@ def subclasses(base: type[Any]) -> dict[str, type[Any]]:
 
 def built_in(base: type[Any]) -> dict[str, type[Any]]:
     """Those that come with fldash, hidden or not, and so are the same in every process and home folder."""
-    return {method.name: method for method in _defined.values() if issubclass(method, base) and is_built_in(method)}
+    return {
+        method.name: method
+        for method in chain(*_yielding_and_firm(base, tuple(_defined.values())))
+        if is_built_in(method)
+    }
 
 
 def contested(method: type[Any]) -> type[Any] | None:

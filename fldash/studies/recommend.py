@@ -141,7 +141,8 @@ def sweep_for(
             raise InputError(f"Two sites are too few to choose a defense for. {TOO_FEW} {way_out}")
         chosen = [data.sites.names[site] for site in _compromised(np.bincount(data.sites.train))]
         mixes = [[attack | {"sites": [site]}] for attack in attacks for site in chosen]
-        notes = f"{len(chosen)} of the {clients} sites are compromised, one at a time, in {len(attacks)} ways."
+        how_many = "All" if len(chosen) == clients else f"{len(chosen)} of the"
+        notes = f"{how_many} {clients} sites are compromised, one at a time, in {len(attacks)} ways."
     else:
         clients, partition = CLIENTS_WITHOUT_SITES, "dirichlet"
         mixes = [[attack | {"clients": 2}] for attack in attacks]

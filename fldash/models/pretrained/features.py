@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fldash.core.home import home
 from fldash.core.rng import stream
+from fldash.data import Dataset
 from fldash.models.pretrained.backbones import Backbone
 
 FOLDER = "features"
@@ -21,6 +22,8 @@ BATCH, BATCHES_A_TURN = 32, 8
 REFERENCE_SAMPLES = 256
 SQUARED_LENGTH = 50.0
 """Of an average input to the head. At about that of a small picture, the usual learning rates suit it."""
+_scales: dict[tuple[Path, str, str], tuple[Tensor, float]] = {}
+"""By home folder, backbone and data. A sweep asks again for each of its cells."""
 
 
 def cached_features(backbone: Backbone, raw: np.ndarray) -> Tensor:
@@ -52,10 +55,8 @@ def _take_turn(
         cache.execute("CREATE TABLE IF NOT EXISTS features (sample BLOB PRIMARY KEY, crc INTEGER, value BLOB)")
         missing = []
         for key in list(waiting):
-            crc, value = cache.execute("SELECT crc, value FROM features WHERE sample = ?", [key]).fetchone() or (
-                0,
-                None,
-            )
+            stored = cache.execute("SELECT crc, value FROM features WHERE sample = ?", [key]).fetchone()
+            crc, value = stored or (0, None)
             if isinstance(value, bytes) and zlib.crc32(value) == crc:
                 found[key] = value
                 del waiting[key]
@@ -75,15 +76,18 @@ def _take_turn(
 class Features:
     """Reads raw samples as a head sees them: centered, and brought to a usual length."""
 
-    def __init__(self, backbone: Backbone, train_x: np.ndarray) -> None:
-        self.backbone = backbone
-        self._reference = train_x[stream(0, "feature scale").permutation(len(train_x))[:REFERENCE_SAMPLES]]
+    def __init__(self, backbone: Backbone, data: Dataset) -> None:
+        self.backbone, self._data = backbone, data
 
     @cached_property
     def _center_and_factor(self) -> tuple[Tensor, float]:
-        features = cached_features(self.backbone, self._reference)
-        spread = float(features.var(0, correction=0).sum())
-        return features.mean(0), (SQUARED_LENGTH / spread) ** 0.5 if spread else 1.0
+        samples, key = self._data.train_x, (home(), self.backbone.key, self._data.digest)
+        if key not in _scales:
+            reference = samples[stream(0, "feature scale").permutation(len(samples))[:REFERENCE_SAMPLES]]
+            features = cached_features(self.backbone, reference)
+            spread = float(features.var(0, correction=0).sum())
+            _scales[key] = features.mean(0), (SQUARED_LENGTH / spread) ** 0.5 if spread else 1.0
+        return _scales[key]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from fldash.models.pretrained.tuning import Changes, Inputs, TunedNetwork
 
 USUAL_SOURCES = {"text": "sentence-transformers/all-MiniLM-L6-v2", "pictures": "microsoft/resnet-18"}
 USUAL_SCALES = {"lora": 0.5, "all": 0.05}
+_version = cache(version)  # it parses a long file
 
 
 class Pretrained(Model):
@@ -88,7 +90,7 @@ class Pretrained(Model):
 
     def fitted_to(self, data: Dataset) -> tuple[Dataset, Network]:
         backbone = self._backbone(data)
-        features = Features(backbone, data.train_x)
+        features = Features(backbone, data)
         if self.tune == "head":
             return replace(data, reader=features), DenseNetwork([*features.shape, data.classes])
         changes = Changes(backbone, self.rank if self.tune == "lora" else None, self.scale or USUAL_SCALES[self.tune])
@@ -97,4 +99,4 @@ class Pretrained(Model):
         return replace(data, reader=Inputs(backbone)), network
 
     def versions(self, data: Dataset) -> dict[str, str]:
-        return {"pretrained model": self._source(data).digest[:12], "transformers": version("transformers")}
+        return {"pretrained model": self._source(data).digest[:12], "transformers": _version("transformers")}

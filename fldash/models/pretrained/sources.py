@@ -15,6 +15,8 @@ from fldash.core.errors import InputError, Problem
 PATTERNS = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 BY_FOLDER = "Or give a folder with the model's config.json and model.safetensors."
+_hub_folders: dict[str, Path] = {}
+"""Asking the hub's library takes milliseconds even for a copy that is here, and a sweep asks thousands of times."""
 
 
 class Source(NamedTuple):
@@ -36,7 +38,12 @@ def find(name: str) -> Source:
     if not find_spec("transformers"):
         message = 'Pretrained models need an extra. In the folder of fldash, run: pip install ".[pretrained]"'
         raise InputError(Problem("model.name", message))
-    folder = Path(name) if _is_folder(name) else _from_hub(name)
+    if _is_folder(name):
+        folder = Path(name)
+    elif name in _hub_folders and not _lack(_hub_folders[name]):
+        folder = _hub_folders[name]
+    else:
+        folder = _hub_folders[name] = _from_hub(name)
     if lack := _lack(folder):
         raise refusal(f"'{name}' has no {lack}.")
     paths = sorted(path for pattern in PATTERNS for path in folder.glob(pattern))
