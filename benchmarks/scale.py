@@ -14,12 +14,14 @@ from typing import Any
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.release import LARGE_CNN
 from benchmarks.tables import markdown, publish
 from fldash import Experiment
 from fldash.engine import estimate
 from fldash.engine.plan import preflight
-from fldash.engine.simulation import Simulation
 from fldash.runs import open_store
 from fldash.runs.launch import launch
 from fldash.runs.runner import load_libraries
@@ -39,32 +41,31 @@ def timed(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def bare_seconds(experiment: Experiment) -> float:
-    """Training, aggregation and the test, with no evidence, map or storage."""
-    simulation = Simulation(preflight(experiment.changed({"rounds": 10**4, "record_every": 10**4})))
-
-    def play() -> None:
-        for _ in range(experiment.rounds):
-            simulation.step()
-            simulation.evaluator.evaluate(simulation.weights)
-
-    return timed(play)
+def operations(experiment: Experiment) -> int:
+    """The floating-point work of a round's training and test, as PyTorch counts it for the plain module."""
+    mlp = nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.Linear(100, 10))
+    module = experiment.model.module((1, 28, 28), 10) if experiment.model.name == "cnn" else mlp
+    with FlopCounterMode(display=False) as counter:
+        answer = module(torch.zeros(1, 1, 28, 28))
+        forward = counter.get_total_flops()
+        answer.sum().backward()
+    return (
+        experiment.clients * experiment.training.samples_per_round(10**6) * counter.get_total_flops() + 10_000 * forward
+    )
 
 
 def costs() -> Table:
     square = torch.randn(1500, 1500)
     products = (lambda: square @ square, lambda: square.numpy() @ square.numpy())
-    peak = 2 * 1500**3 / min(timed(product) for product in products for _ in range(10))
-    # Two products a sample in the first layer, which needs no gradient by its input, and three in the second.
-    work = 40 * 20 * 32 * 2 * (2 * 784 * 100 + 3 * 100 * 10) + 10_000 * 2 * (784 * 100 + 100 * 10)
+    models = {"The MLP": ("mlp", 20), "`cnn`": ("cnn", 3), "ByzFL's CNN": (LARGE_CNN, 2)}
     rows = []
-    for defense in ("median", "flame"):
-        experiment = reference(rounds=20, defense=defense)
-        pairs = [(stored(open_store(), experiment).seconds, bare_seconds(experiment)) for _ in range(5)]
-        whole, share = min(full for full, _ in pairs) / 20, statistics.median(1 - bare / full for full, bare in pairs)
-        limit = f"{work / 1e9:.1f} GFLOP at {peak / 1e9:.0f} GFLOP/s: {work / peak * 1000:.0f} ms"
-        rows.append([f"`{defense}`", f"{whole * 1000:.0f} ms", limit, f"{work / peak / whole:.0%}", f"{share:.0%}"])
-    return ["Defense", "A stored round", "The limit", "Share of the limit", "Evidence, map and storage"], rows
+    for title, (model, rounds) in models.items():
+        experiment = reference(rounds=rounds, model=model)
+        peak = 2 * 1500**3 / min(timed(product) for product in products for _ in range(10))
+        work, whole = operations(experiment), stored(open_store(), experiment).seconds / rounds
+        limit = f"{work / 1e9:.1f} GFLOP at {peak / 1e9:.0f} GFLOP/s: {work / peak * 1000:,.0f} ms"
+        rows.append([title, f"{whole * 1000:,.0f} ms", limit, f"{work / peak / whole:.0%}"])
+    return ["Model", "A stored round", "The limit", "Share of the limit"], rows
 
 
 def workers() -> Table:

@@ -3,6 +3,8 @@
 import argparse
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
+from benchmarks.release import LARGE_CNN
 from benchmarks.tables import markdown, publish
 from fldash import Experiment, make_defense
 from fldash.engine.plan import preflight
@@ -55,7 +58,7 @@ def stored_rounds(experiment: Experiment, others: dict[str, Callable[[], float]]
 
 
 def mlp() -> list[list[str]]:
-    plan = preflight(Experiment.preset("speed_round", {"rounds": 10, "device": "cpu"}))
+    plan = preflight(Experiment.preset("speed_round", {"rounds": 8, "device": "cpu"}))
     loaders = {"ByzFL, torchvision loaders": False, "ByzFL, preloaded tensors": True}
     times = stored_rounds(
         plan.experiment, {name: peers.byzfl_round(plan, "fc_mnist", preloaded=way) for name, way in loaders.items()}
@@ -63,9 +66,23 @@ def mlp() -> list[list[str]]:
     return [line("A stored round of `speed_round`", times["fldash"], name, times[name]) for name in loaders]
 
 
+def flower() -> list[list[str]]:
+    rounds, name = 6, "Flower's simulator, preloaded tensors"
+    without_network = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    command = [*without_network, sys.executable, "-m", "benchmarks.flower_simulation", str(rounds)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as simulator:
+
+        def play() -> float:
+            print(file=simulator.stdin, flush=True)
+            return next(float(text.split()[1]) for text in simulator.stdout if text.startswith("accuracy:"))
+
+        times = stored_rounds(Experiment.preset("speed_round", {"rounds": rounds, "device": "cpu"}), {name: play})
+    return [line("A stored round of `speed_round`", times["fldash"], name, times[name])]
+
+
 def cnn() -> list[list[str]]:
-    shape, name = {"name": "cnn", "channels": [20, 50], "hidden": 500}, "ByzFL, preloaded tensors"
-    plan = preflight(Experiment.preset("speed_round", {"rounds": 4, "model": shape, "device": "cpu"}))
+    shape, name = LARGE_CNN, "ByzFL, preloaded tensors"
+    plan = preflight(Experiment.preset("speed_round", {"rounds": 3, "model": shape, "device": "cpu"}))
     times = stored_rounds(plan.experiment, {name: peers.byzfl_round(plan, "cnn_mnist", preloaded=True)})
     return [line("The same with ByzFL's CNN", times["fldash"], name, times[name])]
 
@@ -94,7 +111,7 @@ def saga() -> list[list[str]]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (mlp, cnn, rules, saga)}
+    parts = {part.__name__: part for part in (mlp, flower, cnn, rules, saga)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Only print some of: {', '.join(parts)}")
     chosen = parser.parse_args().parts

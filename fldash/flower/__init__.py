@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if find_spec("flwr") is None:
-    raise ModuleNotFoundError('fldash.flower needs Flower. Install it with: pip install "fldash[flower]"', name="flwr")
+    raise ModuleNotFoundError(
+        'fldash.flower needs Flower. In the folder of fldash, run: pip install ".[flower]"', name="flwr"
+    )
 
 from fldash.flower.strategy import DefenseStrategy
 

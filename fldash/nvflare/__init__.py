@@ -3,7 +3,8 @@
 from importlib.util import find_spec
 
 if find_spec("nvflare") is None:
-    raise ModuleNotFoundError('fldash.nvflare needs NVFlare. Run: pip install ".[nvflare]"', name="nvflare")
+    how = 'In the folder of fldash, run: pip install ".[nvflare]"'
+    raise ModuleNotFoundError(f"fldash.nvflare needs NVFlare. {how}", name="nvflare")
 
 from fldash.nvflare.aggregator import GuardAggregator
 

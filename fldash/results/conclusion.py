@@ -69,6 +69,8 @@ def sentences(findings: Findings) -> list[str]:
     first, best = worst.index[0], worst.iloc[0]
     figures = f"{percent(best['harm'])} harm, against {best['scenario']}"
     if sweep.is_active or sweep.can_resume:
+        if (worst["missing"] == 0).sum() < min(2, runs["defense"].nunique()):
+            return ["So far, too few defenses have met every attack to be compared."]
         return [f"So far, {first} has the best worst case: {figures}."]
     own = runs[runs["defense"] == first]
     if _run_of(sweep, own).about["is_defended"]:

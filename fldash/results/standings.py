@@ -284,8 +284,9 @@ class SweepResults:
     def breaking_points(self) -> dict[str, pd.DataFrame]:
         """For each attack that was tried with several numbers of attackers: harm, [their share, defenses]."""
         groups = self.runs.dropna(subset="harm").groupby("curve", sort=False)
-        tables = {str(name): rows.pivot_table("harm", "attacker_share", "defense") for name, rows in groups}
-        return {name: table.reindex(columns=self.defenses) for name, table in tables.items() if len(table) > 1}
+        curves = {str(name): rows for name, rows in groups if rows["attacker_share"].nunique() > 1}
+        tables = {name: rows.pivot_table("harm", "attacker_share", "defense") for name, rows in curves.items()}
+        return {name: table.reindex(columns=self.defenses) for name, table in tables.items()}
 
     def problems(self) -> pd.DataFrame:
         keys = ["defense", "scenario", "problem"]

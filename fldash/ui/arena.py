@@ -22,6 +22,8 @@ from fldash.ui.shell import STATUS_BADGES, errors_shown, in_columns, keep_runs_g
 from fldash.ui.study_picker import picker
 
 REFRESH_SECONDS = 2
+RUNS_A_SECOND = 100
+"""Drawing a large contest takes a core from its workers, so it is drawn less often."""
 
 
 def show() -> None:
@@ -40,8 +42,9 @@ def show() -> None:
 
         arena_form.show()
     elif sweep_id:
-        active = stored_sweep.load(store, sweep_id).is_active
-        st.fragment(_body, run_every=REFRESH_SECONDS if active else None)(sweep_id, active)
+        stored = stored_sweep.load(store, sweep_id)
+        every = max(REFRESH_SECONDS, len(stored.runs) / RUNS_A_SECOND)
+        st.fragment(_body, run_every=every if stored.is_active else None)(sweep_id, stored.is_active)
         # Opened here, since a dialog inside the refreshing part would close at its next refresh.
         if dialog := st.session_state.pop("arena_dialog", None):
             dialog()

@@ -134,7 +134,7 @@ def test_the_server_cannot_decrypt_or_make_attackers_clip():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(encrypted, "find_spec", lambda _: None)
-    with pytest.raises(fldash.InputError, match=r"fldash\[he\]"):
+    with pytest.raises(fldash.InputError, match=r"install \S+\[he\]"):
         small(defense="encrypted_mean")
 
 

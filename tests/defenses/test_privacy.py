@@ -61,13 +61,13 @@ def test_missing_tenseal_is_named_after_any_number_of_empty_calls(monkeypatch, s
     for _ in range(empty_calls):
         defend(UPDATES[:0])
     for _ in range(2):
-        with pytest.raises(InputError, match=r"fldash\[he\]"):
+        with pytest.raises(InputError, match=r"install \S+\[he\]"):
             defend(UPDATES)
 
 
 def test_missing_tenseal_is_named_when_a_state_comes_from_elsewhere(monkeypatch):
     monkeypatch.setitem(sys.modules, "tenseal", None)
-    with pytest.raises(InputError, match=r"fldash\[he\]"):
+    with pytest.raises(InputError, match=r"install \S+\[he\]"):
         Defender(Defense.parse("encrypted_mean"), state={"calls": 3})(UPDATES)
 
 

@@ -232,6 +232,5 @@ def test_a_mistake_in_the_setup_is_explained(defense, options, message):
 def test_without_flower_the_import_says_what_to_install():
     code = "import sys; sys.modules['flwr'] = None; import fldash.flower"
     assert (
-        'pip install "fldash[flower]"'
-        in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr.decode()
+        'pip install ".[flower]"' in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr.decode()
     )

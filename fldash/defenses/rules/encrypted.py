@@ -20,7 +20,7 @@ SLOTS = 4096
 LARGEST_ENCRYPTABLE = 1e9
 GRID = 2.0**-30
 """Clients round to this, well above the cipher's own noise, so that the sum is exact and a run can be repeated."""
-NO_TENSEAL = Problem("name", 'The encrypted average needs TenSEAL. Install it with: pip install "fldash[he]"')
+NO_TENSEAL = Problem("name", 'The encrypted average needs TenSEAL. In the folder of fldash, run: pip install ".[he]"')
 
 
 def _require_tenseal() -> None:
@@ -66,7 +66,7 @@ class EncryptedMean(Defense):
 
     This hides updates; it does not resist poisoning. The server cannot check that a client clipped, so attackers do
     not, and it has no evidence on anyone: the sizes and the map shown are the simulator's view. The cipher is CKKS
-    from TenSEAL (`pip install "fldash[he]"`), and values are rounded to nine decimal places.
+    from TenSEAL (`pip install ".[he]"`), and values are rounded to nine decimal places.
 
     Rule: Honest clients send `Enc(clip(u_i, max_norm))`. The server adds the ciphertexts, and the clients decrypt the
     sum and divide it by `n`. The cipher has degree 8,192, moduli of 60, 40 and 60 bits, and the scale `2^50`.

@@ -28,7 +28,7 @@ MOST_LOSSES = 3
 
 def connect(address: str) -> Any:
     if not find_spec("distributed"):
-        raise InputError('A cluster needs Dask. Install it with: pip install "fldash[cluster]"')
+        raise InputError('A cluster needs Dask. In the folder of fldash, run: pip install ".[cluster]"')
     from distributed import Client
 
     try:
