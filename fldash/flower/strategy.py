@@ -93,6 +93,9 @@ class DefenseStrategy(FedAvg):
         if not self._resumes:
             guard.start_over()
         done = self._rounds_done_before = guard.round
+        arrays = _record(guard.state) if done else initial_arrays
+        if _shapes(arrays) != _shapes(initial_arrays):
+            raise InputError(Problem("checkpoint", "It holds another model than initial_arrays. Choose another file."))
         self._nodes_evaluate = evaluate_fn is None
         if self._name and num_rounds > 0:
             sampling = {key: getattr(self, key) for key in SAMPLING}
@@ -107,7 +110,6 @@ class DefenseStrategy(FedAvg):
             guard.log(numbers_in(metrics or {}))
             return metrics
 
-        arrays = _record(guard.state) if done else initial_arrays
         try:
             with guard:
                 arguments = (grid, arrays, num_rounds, timeout, train_config, evaluate_config)
@@ -149,9 +151,8 @@ class DefenseStrategy(FedAvg):
         self.reasons = {int(node): reason for node, reason in step.reasons.items()}
         kept = len(step.reasons) - len(step.left_out)
         log.info("aggregate_train: %s kept %d of %d", self.guard.defense.label(), kept, len(step.reasons))
-        for node in [*step.causes, *self.guard.banned]:
-            if str(node).isdecimal():
-                sorted_out.drop(int(node))
+        for node in step.causes:
+            sorted_out.drop(int(node))
         return _record(step.state), self._metrics(sorted_out, self.train_metrics_aggr_fn)
 
     def configure_evaluate(
@@ -177,6 +178,8 @@ class DefenseStrategy(FedAvg):
         return replies
 
     def _metrics(self, replies: Replies, aggregate: Callable[..., MetricRecord]) -> MetricRecord | None:
+        for node in [node for node in replies.contents if str(node) in map(str, self.guard.banned)]:
+            replies.drop(node)
         return aggregate(replies.alike(), self.weighted_by_key) if replies.contents else None
 
     def _train_root(self, _: int, state: Any) -> Decoded:
@@ -189,3 +192,7 @@ class DefenseStrategy(FedAvg):
 
 def _record(state: Mapping[str, Any]) -> ArrayRecord:
     return ArrayRecord({key: Array(values) for key, values in state.items()})
+
+
+def _shapes(arrays: ArrayRecord) -> dict[str, tuple[int, ...]]:
+    return {key: tuple(array.shape) for key, array in arrays.items()}

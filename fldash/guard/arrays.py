@@ -10,6 +10,9 @@ from torch import Tensor
 
 Key = str | int
 """An array's name, or its place in a list."""
+REAL_TYPES = {torch.bool, torch.bfloat16, torch.float16, torch.float32, torch.float64} | {
+    getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 CONTAINERS = {"OrderedDict": OrderedDict, "dict": dict, "tuple": tuple, "list": list}
 
 
@@ -62,10 +65,10 @@ def read(arrays: Mapping[Key, Any], key: Key) -> tuple[Tensor, Slot]:
             tensor, device = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"])), None
     except Exception as error:  # a reply is a stranger's, and can fail to be an array in many ways
         raise Unusable(f"{quoted(key)} could not be read as an array of numbers") from error
-    if tensor.is_complex() or tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
+    if tensor.dtype not in REAL_TYPES or tensor.is_nested or tensor.layout != torch.strided:
         raise Unusable(f"{quoted(key)} did not hold plain real numbers")
     return tensor, Slot(key, list(tensor.shape), str(tensor.dtype).removeprefix("torch."), device)
 
 
 def quoted(key: object) -> str:
-    return f"array {key}" if isinstance(key, int) else f"'{str(key)[:80]}'"
+    return f"array {key}" if isinstance(key, int) else repr(str(key)[:80])

@@ -71,11 +71,13 @@ class Guard:
         self._server_lr, self._keep, self._root_fn, self._on_suspect = server_lr, keep, root_fn, on_suspect
         self._buffers = None if buffers is None else [str(key) for key in buffers]
         self._checkpoint = Path(checkpoint) if checkpoint else None
-        self.shadow = bool(shadow)
-        """It can be switched off between rounds."""
+        self._shadow = self._shadow_given = bool(shadow)
         self.logger = logging.getLogger("fldash.guard")
         self.origin = Origin()
+        self.round = 0
+        """How many steps were taken."""
         self.banned: list[Site] = []
+        self.acts: list[dict[str, Any]] = []
         self._recording: Recording | None = None
         self.start_over()
         if self._checkpoint and self._checkpoint.exists():
@@ -85,9 +87,8 @@ class Guard:
 
     def start_over(self) -> None:
         """Count rounds from 1 again, with no suspects or kept models. The defense's memory and the bans stay."""
+        self.acts = [] if self.round else self.acts
         self.round = 0
-        """How many steps were taken."""
-        self.acts: list[dict[str, Any]] = []
         self.is_rolled_back = False
         """Whether `roll_back` was called since the last step."""
         self._kept, self._watch = KeptModels(self._keep, []), Watch()
@@ -104,8 +105,9 @@ class Guard:
 
     @property
     def suspects(self) -> list[Suspect]:
-        """Those that have not been cleared since they were named."""
-        return [suspect for suspect in self._watch.named if suspect.cleared_in is None]
+        """Those that have been neither cleared nor banned."""
+        banned = set(map(str, self.banned))
+        return [suspect for suspect in self._watch.named if not (suspect.cleared_in or str(suspect.site) in banned)]
 
     @property
     def kept_rounds(self) -> list[int]:
@@ -212,6 +214,16 @@ class Guard:
 
     # What the operator can do.
 
+    @property
+    def shadow(self) -> bool:
+        return self._shadow
+
+    @shadow.setter
+    def shadow(self, is_on: bool) -> None:
+        if bool(is_on) != self._shadow:
+            self._shadow = bool(is_on)
+            self._act("shadow" if is_on else "protect", "")
+
     def ban(self, site: Site, note: str = "") -> None:
         """Leave the site out from the next round on, whatever it sends."""
         site = judging.site_key(site, "site")
@@ -266,9 +278,10 @@ class Guard:
 
     def save(self, path: str | Path) -> None:
         """All that it remembers, the latest model included. `context`, `root_fn` and `on_suspect` are not saved."""
-        arguments = {"server_lr": self._server_lr, "buffers": self._buffers, "shadow": self.shadow, "keep": self._keep}
+        arguments = {"server_lr": self._server_lr, "buffers": self._buffers, "keep": self._keep}
         state = {
-            "arguments": arguments | {"defense": self.defense.to_dict()},
+            "arguments": arguments | {"defense": self.defense.to_dict(), "shadow": self._shadow_given},
+            "shadow": self._shadow,
             "seed": self._defend.seed,
             "defense": self._defend.state,
             "kept": self._kept.to_state(),
@@ -298,12 +311,16 @@ class Guard:
         self._defend.seed, self._defend.state = state["seed"], state["defense"]
         self._kept, self._watch = KeptModels(self._keep, state["kept"]), Watch(state["watch"])
         vars(self).update({key: state[key] for key in _SAVED_AS_THEY_ARE})
+        if self._shadow_given == state["arguments"]["shadow"]:  # the same program, whose operator may have switched
+            self._shadow = state["shadow"]
         if state["recording"]:
             self._follow(Recording(state["recording"]))
 
     def close(self, error: BaseException | None = None) -> None:
         """End the recorded run, and store its final model. This happens by itself when the program ends."""
         if self._recording:
+            if error is None:
+                self._publish()  # a restarted server may have had no round left to take the run up with
             self._recording.end(error)
 
     def forget_run(self) -> None:

@@ -16,6 +16,7 @@ from fldash.defenses.base import steps_with_rows
 from fldash.guard.arrays import Unusable
 from fldash.guard.model import Buffers, GlobalModel
 from fldash.kernels.geometry import Updates
+from fldash.runs.checkpoints import TENSOR
 from fldash.runs.recorded_rounds import Site
 
 BANNED = "banned_by_operator"
@@ -67,6 +68,8 @@ def site_key(site: Any, field: str = "replies") -> Site:
     site = site.item() if isinstance(site, np.generic) else site
     if not isinstance(site, Site):
         raise InputError(Problem(field, f"Name each site by text or a whole number; got {site!r}."))
+    if site == TENSOR:
+        raise InputError(Problem(field, f"The name {site!r} has a meaning in a saved guard. Rename that site."))
     return site
 
 
@@ -107,7 +110,7 @@ def _count(claimed: Any) -> float:
     try:
         if 0 <= claimed <= LARGEST_COUNT:
             return float(claimed)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError, ArithmeticError):
         pass
     raise Unusable("it had no sample count of 0 or more")
 

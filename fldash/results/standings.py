@@ -123,7 +123,8 @@ class SweepResults:
             return {}
         listed = self._ranked[self._ranked["seed"].isin(self._race_seeds)].groupby(["defense", "scenario"])["harm"]
         skipped = len(self._race_seeds) - listed.size()
-        bounds = (listed.sum(min_count=1) / (listed.count() + skipped)).groupby("defense").max()
+        may_follow = max(0, (self.sweep.definition["contest"].get("most_seeds") or 0) - len(self._race_seeds))
+        bounds = (listed.sum(min_count=1) / (listed.count() + skipped + may_follow)).groupby("defense").max()
         first, *others = self.worst.index
         unfinished = [defense for defense in others if skipped[defense].any()]
         return {defense: bounds[defense] for defense in unfinished if bounds[defense] > self.worst.at[first, "harm"]}

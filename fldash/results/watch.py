@@ -49,6 +49,8 @@ def banned_sites(run: Run) -> set[str]:
 def _act_in_words(act: dict[str, Any]) -> str:
     if act["act"] == "roll_back":
         done = f"rolled back to the model from before round {act['taken']:,}"
+    elif act["act"] in ("shadow", "protect"):
+        done = "switched to shadow mode" if act["act"] == "shadow" else "ended shadow mode"
     else:
         done = f"banned {act['site']}" if act["act"] == "ban" else f"lifted the ban on {act['site']}"
     when = f"After round {act['after_round']:,}" if act["after_round"] else "Before the first round"

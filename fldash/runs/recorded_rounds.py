@@ -23,6 +23,11 @@ SCORES = {
 """The names under which an evaluation may report each."""
 
 
+def storable(text: str) -> str:
+    """A name from a file or a socket can hold half of a character, which UTF-8 cannot write."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 @dataclass(frozen=True)
 class Origin:
     """The program that runs the federation."""
@@ -35,10 +40,10 @@ class Origin:
     versions: dict[str, str] = field(default_factory=dict)
 
     def name_in_text(self, site: Site) -> str:
-        return site if isinstance(site, str) else f"{self.noun} {site}"
+        return storable(site) if isinstance(site, str) else f"{self.noun} {site}"
 
     def name(self, site: Site) -> str:
-        return site if isinstance(site, str) else self.name_in_text(site).capitalize()
+        return storable(site) if isinstance(site, str) else self.name_in_text(site).capitalize()
 
 
 class Seen(NamedTuple):
@@ -111,7 +116,7 @@ def numbers_in(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 def scores_and_others(metrics: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
     """Accuracy and loss have columns of their own. An accuracy that is no fraction stays among the others."""
-    others = {str(name): value for name, value in metrics.items() if math.isfinite(value)}
+    others = {storable(str(name)): value for name, value in metrics.items() if math.isfinite(value)}
     scores = {}
     for metric, names in SCORES.items():
         name = next((name for name in names if name in others), None)

@@ -21,7 +21,7 @@ from fldash.core.parameters import settings_in_words
 from fldash.defenses import Defense
 from fldash.runs import checkpoints, folders, liveness, model_files, recorded_rounds, rows
 from fldash.runs.identity import library_versions
-from fldash.runs.recorded_rounds import Origin, Seen
+from fldash.runs.recorded_rounds import Origin, Seen, storable
 from fldash.runs.runner import explain
 from fldash.runs.store import open_store
 from storage import NotOwner, Run, rounds, runs
@@ -114,6 +114,8 @@ class Recording:
         acts, saved_acts = run.about.get("acts", []), self._state["about"].get("acts", [])
         if len(acts) > len(saved_acts):
             self._note(f"Bans and rollbacks that came after the save of round {saved_in} no longer hold.")
+        if run.rounds_done == saved_in:  # its metrics may have been logged after the save
+            self._state["final"] = dict(run.final)
         return runs.take_over(connection, run.id, owner, saved_in)
 
     def _add(self, connection: Connection, owner: str) -> Run:
@@ -172,6 +174,7 @@ class Recording:
         scores, others = recorded_rounds.scores_and_others(metrics)
         if "accuracy" not in scores and others.keys() & set(recorded_rounds.SCORES["accuracy"]):
             self._note(NOT_A_RATE)
+        self.start()
         self._state["final"] |= scores
         self._write(f"round {round}'s metrics", lambda to, run: rounds.log(to, run.id, round, scores, others))
 
@@ -186,6 +189,7 @@ class Recording:
         self.start()
 
         def with_name(entry: dict[str, Any]) -> dict[str, Any]:
+            entry = {key: storable(value) if isinstance(value, str) else value for key, value in entry.items()}
             if "site" not in entry:
                 return entry
             known = self._state["clients"].get(str(entry["site"]), {})

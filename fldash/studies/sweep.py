@@ -117,6 +117,8 @@ class Sweep:
             raise errors[0]
         sweep = cls(values, name, cells, rules, tune)
         refuse(sweep._tuning_problems(axes))
+        if rules.race and not all(isinstance(seed, int) for seed in sweep.seeds):
+            raise InputError(Problem("sweep.seed", "A race needs its seeds as whole numbers, without quotes."))
         return sweep
 
     @property

@@ -149,6 +149,17 @@ def test_bad_evaluations_are_passed_over():
     assert dict(result.evaluate_metrics_clientapp[1]) == {"accuracy": 0.5}
 
 
+def test_banned_nodes_have_no_say_in_the_metrics():
+    strategy, grid = (
+        DefenseStrategy("median"),
+        Grid(evaluate=lambda node, *_: content(accuracy=1 - (node in NODES[4:]))),
+    )
+    for node in NODES[:4]:
+        strategy.guard.ban(node)
+    assert strategy.start(grid, pack(start_model()), num_rounds=1).evaluate_metrics_clientapp[1]["accuracy"] == 0
+    assert len(strategy.guard.acts) == 4
+
+
 def test_buffers_take_no_part_in_distances_get_no_noise_and_keep_their_types():
     start = {
         "bn.running_var": np.ones(2, np.float32),

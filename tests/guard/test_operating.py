@@ -80,8 +80,8 @@ def test_a_callback_can_ban_and_roll_back(state):
     models = [state]
     while not guard.banned:
         models.append(play(guard, models[-1], 1, ["Oslo"] * (guard.round >= 6)).state)
-    assert guard.suspects[0].since <= 7
-    assert_same(models[-1], models[guard.suspects[0].since - 1])
+    assert (guard.acts[1]["asked"] <= 7, guard.suspects) == (True, [])
+    assert_same(models[-1], models[guard.acts[1]["asked"] - 1])
 
 
 def test_bans_and_rollbacks_act_and_are_recorded(state, store, cli):
@@ -140,6 +140,30 @@ def test_a_loaded_guard_goes_on_as_an_unbroken_one_in_the_same_run(state, store,
     assert (run.status, run.rounds_done, loaded.banned) == ("finished", 7, ["Lyon"])
     assert fldash.load_run(1).evidence.equals(evidence)
     assert torch.equal(load_file(store.checked_model_path(run))["0.weight"], unbroken.state["0.weight"])
+
+
+def test_a_restart_keeps_the_protection_on_and_can_end_the_run(state, store, tmp_path):
+    options = {"record": "Hospitals", "shadow": True, "checkpoint": tmp_path / "guard"}
+    guard = Guard("median", **options)
+    play(guard, state, 1)
+    guard.shadow = False
+    guard.log(accuracy=0.3)
+    guard.close(KeyboardInterrupt())
+    with Guard("median", **options) as restarted:
+        assert not restarted.shadow
+    run = fldash.load_run(1)
+    assert (run.status, run.run.final["accuracy"], run.model_path.exists()) == ("finished", 0.3, True)
+    assert "ended shadow mode" in watch_html(run)
+
+
+def test_half_a_character_in_a_name_loses_nothing(state, store):
+    guard, odd = Guard("median", record="Hospitals"), "caf\udce9"
+    guard.step(state, {odd: state, "Oslo": state | {odd: 1}, "Lyon": state})
+    guard.log({odd: 1})
+    guard.ban(odd, note=odd)
+    play(guard, state, 1)
+    assert len(fldash.load_run(1).metrics) == 2
+    assert b"banned caf" in report(store, [1]).encode()
 
 
 def test_a_guard_from_another_home_leaves_a_run_of_the_same_number_alone(state, tmp_path, monkeypatch):

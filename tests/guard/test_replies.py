@@ -159,6 +159,7 @@ BAD = {
     "could not be read": lambda state: state | {"0.bias": [[1], [2, 3]]},
     "be read as": lambda state: state | {"0.bias": None},
     "real numbers": lambda state: state | {"0.bias": torch.ones(5).to_sparse()},
+    "plain real": lambda state: state | {"0.bias": torch.empty(5, dtype=torch.uint4)},
     "it was a str": lambda state: "hello",
     "an error came": lambda state: None,
 }
