@@ -127,9 +127,9 @@ def settings() -> None:
 
 
 def breaking() -> None:
-    """The attack that did most harm in its audit at 30%, made by fewer."""
+    """The strongest attack on it that we know, by the number who make it."""
     (attack,) = preset_values("bulwark2_loses")["attacks"]
-    counts = (3, 4, 5)
+    counts = (3, 4, 5, 6, 7)
     harms = [harm(runs(["bulwark2"], [attack | {"clients": count}], SEEDS)[0]) for count in counts]
     table("breaking", [f"{count} of 20" for count in counts], [["Harm", *harms]])
 

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,7 @@ import psutil
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 WORKER_BYTES = 450e6
 """With its libraries loaded."""
+NICENESS = 10
 IS_WINDOWS = sys.platform == "win32"
 
 
@@ -31,3 +33,14 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 128 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def give_way() -> None:
+    """Lower this process's priority. Linux shares the cores out by session first, so that has a priority too."""
+    if IS_WINDOWS:
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        return
+    os.nice(NICENESS)
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(NICENESS))

@@ -135,12 +135,12 @@ class Guard:
         samples. With `updates`, each reply is the difference from `model`.
         """
         start = self._read_model(model)
+        self._kept.add(self.round + 1, start)  # in place of the last step's result, whose memory is then free
         root_update = self._root_update(start)
         sorted_out = judging.sort_out(start, replies, counts, set(map(str, self.banned)), are_updates=updates)
         verdict = judging.judge(self._defend, start, sorted_out, root_update)
         self.round += 1
         self.is_rolled_back = False
-        self._kept.add(self.round, start)
         sites = sorted_out.sites
         named = self._watch.observe(self.round, treatments(sites, verdict, is_defense=self.defense.is_defense))
         warnings = [*sorted_out.complaints(self.origin.name_in_text), *verdict.warnings]

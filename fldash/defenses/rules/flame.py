@@ -108,7 +108,7 @@ class BoundNoise(Stage):
         facts = round.evidence.facts
         facts["noise"] = self.noise_lambda * facts.get("clip_bound", float(np.median(round.all_norms)))
         if facts["noise"]:
-            round.aggregate = round.aggregate + facts["noise"] * normal_like(round.aggregate, round.rng())
+            round.aggregate = normal_like(round.aggregate, round.rng()).mul_(facts["noise"]).add_(round.aggregate)
 
 
 class Flame(Defense):

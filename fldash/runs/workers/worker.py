@@ -1,6 +1,5 @@
 """A worker process: it takes runs from the queue until none is left."""
 
-import os
 import signal
 import sys
 import threading
@@ -8,6 +7,7 @@ import time
 
 from filelock import BaseFileLock
 
+from fldash.core import machine
 from fldash.runs import liveness
 from fldash.runs.store import RunStore, open_store
 from fldash.runs.workers import pool
@@ -52,8 +52,7 @@ def main() -> None:
     ending = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: ending.set())
-    if hasattr(os, "nice"):
-        os.nice(10)  # workers fill every core, and the dashboard must still answer
+    machine.give_way()  # workers fill every core, and the dashboard must still answer
     store = open_store()
     while slot := _take_slot(store):
         _drain(store, ending)
