@@ -203,9 +203,9 @@ class Bulwark2(Defense):
     paper = OUR_OWN
     assumes = "An honest majority, at least 3 clients a round, stable client identities, and the model's layers."
     suggestion = (
-        "In our audits on pictures, Bulwark 2 took the least harm from 10% attackers, and cost no accuracy. At 30% "
-        "every defense broke. It is our own design, empirical and without a proof. That holds for those attacks only, "
-        "so audit it on your own task."
+        "In our audits on pictures, Bulwark 2 took the least harm, and cost about a point of accuracy. At 30% "
+        "attackers every defense broke, and in a narrow table it stopped no backdoor. It is our own design, empirical "
+        "and without a proof, so audit it on your own task."
     )
 
     def stages(self) -> list[Defense]:
