@@ -2,6 +2,8 @@ import os
 
 # Before NumPy and torch load: two test processes with a thread pool each would fight over the cores.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# One test's workers must not wait for another test.
+os.environ["FLDASH_FULL_PRIORITY"] = "1"
 
 import pytest
 from hypothesis import settings

@@ -37,6 +37,8 @@ def keep_freed_memory() -> None:
 
 def give_way() -> None:
     """Lower this process's priority. Linux shares the cores out by session first, so that has a priority too."""
+    if os.environ.get("FLDASH_FULL_PRIORITY"):
+        return
     if IS_WINDOWS:
         psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
         return

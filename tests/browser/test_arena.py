@@ -50,7 +50,7 @@ def test_the_answer_leads_on_and_a_damaged_contest_is_mended(page, served):
     expect(page.get_by_text("This contest is incomplete")).to_be_visible()
     expect(page.get_by_text("2 of 3 runs done, 1 deleted")).to_be_visible()
     page.get_by_role("button", name="Compute them again").click()
-    page.get_by_role("button", name="Use the winner in Flower").click()
+    page.get_by_role("button", name="Use the winner for real").click()
     expect(page.get_by_role("dialog")).to_contain_text("'name': 'median'")
     page.keyboard.press("Escape")
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import resource
 import signal
@@ -42,9 +43,14 @@ def test_eight_workers_start_on_a_new_database_and_do_each_run_once(home, tmp_pa
 
 def test_memory_stays_flat(store):
     run, held = launch(store, small(rounds=60, defense="fedmdd")), []
+
+    def allocations():
+        gc.collect()  # or the count depends on when the collector last ran
+        return len(tracemalloc.take_snapshot().traces)
+
     tracemalloc.start()
     try:
-        drain(store, lambda: held.append(len(tracemalloc.take_snapshot().traces) if len(held) % 19 == 0 else 0))
+        drain(store, lambda: held.append(allocations() if len(held) in (19, 57) else 0))
     finally:
         tracemalloc.stop()
     assert store.get(run.id).status == "finished"

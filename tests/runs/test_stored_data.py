@@ -50,7 +50,7 @@ def test_a_cluster_is_sent_no_other_data(store, change, cause):
     run = launch(store, tiny(data="clinics"))
     change()
     with pytest.raises(InputError, match=cause):
-        cluster._Dispatcher._submit(SimpleNamespace(), run)
+        cluster._Dispatcher._send(SimpleNamespace(), run, losses=0)
 
 
 def _add_pictures(tmp_path, seed):

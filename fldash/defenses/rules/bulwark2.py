@@ -204,8 +204,8 @@ class Bulwark2(Defense):
     assumes = "An honest majority, at least 3 clients a round, stable client identities, and the model's layers."
     suggestion = (
         "In our audits on pictures, Bulwark 2 took the least harm, and cost about a point of accuracy. At 30% "
-        "attackers every defense broke, and in a narrow table it stopped no backdoor. It is our own design, empirical "
-        "and without a proof, so audit it on your own task."
+        "attackers every defense broke, and it can miss a backdoor in a narrow table. It is our own design, "
+        "empirical and without a proof. That holds for those attacks only, so audit it on your own task."
     )
 
     def stages(self) -> list[Defense]:
