@@ -5,6 +5,7 @@ With --review FOLDER, every page instead, whole, light and dark, at two sizes an
 
 import argparse
 import os
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -33,12 +34,19 @@ RUNS = {
 }
 
 
+def record_example() -> int:
+    with runpy.run_path(str(ROOT / "examples" / "plain_loop.py"))["guard"] as guard:
+        return guard.run_id
+
+
 def make_runs() -> dict[str, int]:
     store, ids = open_store(), {}
     for key, (preset, changes) in RUNS.items():
         experiment = Experiment.preset(preset, changes)
         earlier = [run for run in store.every() if run.name == experiment.name]
         ids[key] = (earlier[0] if earlier else stored(store, experiment, controls=True)).id
+    recorded = [run.id for run in store.every() if run.is_recorded]
+    ids["guard"] = recorded[0] if recorded else record_example()
     if not stored_sweep.names(store):
         launch_sweep(store, prepare(Sweep.parse(preset_values("small_arena"))))
         drain(store)
@@ -89,7 +97,7 @@ def main() -> None:
         home = options.home or Path(scratch) / "home"
         os.environ["FLDASH_HOME"] = str(home)
         ids, browser = make_runs(), launch_chromium(playwright)
-        pages = {key: f"/live?run={ids[key]}" for key in RUNS if key != "loses"}
+        pages = {key: f"/live?run={ids[key]}" for key in ids if key != "loses"}
         pages |= {name: f"/{name}" for name in ("new", "methods", "arena", "audit", "data")} | {
             "home": "/",
             "contest": "/arena?sweep=new",
@@ -101,7 +109,7 @@ def main() -> None:
             if not options.review:
                 with Visitor(browser, server.url) as visitor:
                     images = ROOT / "docs" / "images"
-                    for name in ("flame", "new", "compare", "demo3", "story", "arena", "audit"):
+                    for name in ("flame", "new", "compare", "demo3", "story", "arena", "audit", "guard"):
                         shoot(visitor.page, pages[name], images / f"{name}.png")
                     shoot(visitor.page, pages["flame"], images / "inspector.png", scroll_to="up close")
                     shoot_import(visitor.page, images / "data.png")
