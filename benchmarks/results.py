@@ -17,12 +17,15 @@ NOT_RUN = "not run"
 
 def measure(study: Study, changes: dict[str, Any]) -> dict[str, Any] | None:
     """The last round's metrics, or None if the run diverged."""
+    import torch
+
     from fldash import Experiment
     from fldash.core import machine
     from fldash.engine.plan import preflight
     from fldash.engine.simulation import Simulation
 
     machine.keep_freed_memory()
+    torch.set_flush_denormal(True)  # a saturated softmax gives many, and they are slow
     by_round = "noise_left_out" in study.metrics
     experiment = Experiment.preset(study.preset, study.shared | {"record_every": 1 if by_round else 10**6})
     plan, noise_left_out = preflight(experiment.changed(changes)), []
