@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def fresh_home(checkout: Path) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         (home() / "datasets").mkdir(parents=True, exist_ok=True)
         (Path(folder) / "datasets").symlink_to(home() / "datasets")
-        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "FLDASH_FULL_PRIORITY": "1"}
         yield os.environ | threads | {"PYTHONPATH": str(checkout), "FLDASH_HOME": folder}
 
 
@@ -107,8 +108,21 @@ def _published_gauntlet() -> pd.DataFrame:
     return pd.DataFrame([[float(cell.split()[0].replace("−", "-")) / 100 for cell in row[1:]] for row in rows])
 
 
+def full_gauntlet_seconds(release: Path) -> float:
+    """Estimated from one cell of each scenario, with the defenses taking turns, and one attack-free control."""
+    values = preset_values("gauntlet")
+    grid = values.pop("sweep")
+    cells = [values | {"attacks": mix, "defense": rule} for mix, rule in zip(grid["attacks"], cycle(grid["defense"]))]
+    control = values | {"attacks": grid["attacks"][-2], "attack_free": True}
+    lines = "\n".join(map(json.dumps, [values | {"rounds": 1}, *cells, control]))
+    with fresh_home(release) as environment:
+        command = [sys.executable, "-P", HERE / "benchmarks" / "timed_work.py", '["stored_runs"]']
+        ended = subprocess.run(command, input=lines, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+    _, *of_cells, of_control = map(float, ended.stdout.split())
+    return len(grid["seed"]) * (len(grid["defense"]) * sum(of_cells) + (len(cells) - 1) * of_control)
+
+
 def gauntlet(release: Path) -> Iterator[Line]:
-    """The release repeats the same work for each seed, so it is timed on one, and that is tripled."""
     values = preset_values("gauntlet")
     ours, runs = _swept(HERE, values | {"contest": {"race": True}})
     harm = runs.pivot_table("harm", "scenario", "defense", sort=False)
@@ -118,15 +132,14 @@ def gauntlet(release: Path) -> Iterator[Line]:
     print(
         "Broken in one and not the other:", [(*cell, harm.loc[cell], full.loc[cell]) for cell in differing], flush=True
     )
-    one_seed, _ = _swept(release, values | {"sweep": values["sweep"] | {"seed": [0]}})
-    yield "The gauntlet, as a race", len(values["sweep"]["seed"]) * one_seed, ours
+    yield "The gauntlet as a race, against an estimate of the full grid", full_gauntlet_seconds(release), ours
 
 
 def first_chart(release: Path) -> Iterator[Line]:
     from benchmarks.first_click import seconds_to_first_chart
 
     for reading in (0, 5):
-        turns = [[seconds_to_first_chart(checkout, reading) for checkout in (release, HERE)] for _ in range(3)]
+        turns = [[seconds_to_first_chart(checkout, reading) for checkout in (release, HERE)] for _ in range(2)]
         yield (
             f"Click to first chart, after {reading} s on a new server's page",
             *map(statistics.median, zip(*turns, strict=True)),

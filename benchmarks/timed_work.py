@@ -41,7 +41,17 @@ def stored_round(changes: dict) -> None:
         compute(store, run, on_progress=take_turns)
 
 
+def stored_runs() -> None:
+    """Each line is an experiment."""
+    store = open_library()
+    with liveness.as_owner(store.folder) as owner:
+        for line in sys.stdin:
+            started = time.process_time()
+            compute(store, launch(store, Experiment.parse(json.loads(line)), owner=owner))
+            print(time.process_time() - started, flush=True)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     work, *arguments = json.loads(sys.argv[1])
-    {"rule": rule, "stored_round": stored_round}[work](*arguments)
+    {"rule": rule, "stored_round": stored_round, "stored_runs": stored_runs}[work](*arguments)
