@@ -62,11 +62,16 @@ def _yielding_and_firm(base: type[Any], defined: tuple[type[Any], ...]) -> tuple
     return list(filter(_can_be_hidden, own)), list(filterfalse(_can_be_hidden, own))
 
 
+def _defined_under(base: Any) -> tuple[list[type[Any]], list[type[Any]]]:
+    defined: Any = tuple(_defined.values())  # mypy does not take classes for hashable
+    return _yielding_and_firm(base, defined)
+
+
 def candidates(base: type[Any]) -> list[type[Any]]:
     """Every subclass of `base`, hidden ones too. Of two with one name, the later wins."""
     provided = [method for scope, provider in _providers if issubclass(base, scope) for method in provider()]
     collected = [method for collection in _collections for method in collection]
-    yielding, firm = _yielding_and_firm(base, tuple(_defined.values()))
+    yielding, firm = _defined_under(base)
     return [*yielding, *(method for method in (*provided, *collected) if issubclass(method, base)), *firm]
 
 
@@ -80,11 +85,7 @@ def subclasses(base: type[Any]) -> dict[str, type[Any]]:
 
 def built_in(base: type[Any]) -> dict[str, type[Any]]:
     """Those that come with fldash, hidden or not, and so are the same in every process and home folder."""
-    return {
-        method.name: method
-        for method in chain(*_yielding_and_firm(base, tuple(_defined.values())))
-        if is_built_in(method)
-    }
+    return {method.name: method for method in chain(*_defined_under(base)) if is_built_in(method)}
 
 
 def contested(method: type[Any]) -> type[Any] | None:
