@@ -138,7 +138,7 @@ def gauntlet(release: Path) -> Iterator[Line]:
 def first_chart(release: Path) -> Iterator[Line]:
     from benchmarks.first_click import seconds_to_first_chart
 
-    for reading in (0, 5):
+    for reading in (0, 5, 12):
         turns = [[seconds_to_first_chart(checkout, reading) for checkout in (release, HERE)] for _ in range(2)]
         yield (
             f"Click to first chart, after {reading} s on a new server's page",

@@ -14,7 +14,7 @@ from fldash.core import limits
 from fldash.kernels.products import IS_TORCH_FASTER, product
 from fldash.models.base import GPU_COHORT_VALUES, Batch, Cohort, Model, Network, Weights
 
-CPU_COHORT_VALUES = 2_200_000 if IS_TORCH_FASTER else 640_000
+CPU_COHORT_VALUES = 1_100_000 if IS_TORCH_FASTER else 640_000
 """Each was the fastest on one processor: Intel's gains more from fewer calls than it loses in the cache."""
 MANY_INPUTS = 8192
 
