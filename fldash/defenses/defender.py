@@ -169,6 +169,11 @@ def _vector(values: Any, field: str, matrix: Tensor) -> Tensor:
     return vector
 
 
+def id_order(id: Any) -> tuple[bool, Any]:
+    """A sort key: numbers first, then text."""
+    return isinstance(id, str), id
+
+
 def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[list[str], np.ndarray]:
     """The ids as text, which is how state is keyed, and the rows in order of id."""
     if not isinstance(ids, Sized | None):
@@ -179,7 +184,7 @@ def _identities(ids: Sequence[Any] | np.ndarray | None, count: int) -> tuple[lis
     if len(names) != count or len(set(names)) != count:
         message = f"Give {count} different ids, one a row; got {len(set(names))} in {len(names)}."
         raise InputError(Problem("ids", message))
-    keys = [(isinstance(value, str), value) for value in values]
+    keys = list(map(id_order, values))
     return names, np.array(sorted(range(count), key=keys.__getitem__), dtype=np.int64)
 
 

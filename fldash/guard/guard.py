@@ -253,7 +253,7 @@ class Guard:
     # Recording and saving.
 
     def record_as(self, name: str, rounds: int | None = None) -> None:
-        """Begin a run in the dashboard. A run that was saved and not closed goes on instead."""
+        """Begin a run in the dashboard. If this guard has one, as after loading, that goes on instead."""
         if not self._recording:
             described = {"name": name, "rounds": rounds, "server_lr": self._server_lr}
             self._follow(Recording.new(self.defense, described, self.origin))

@@ -13,6 +13,7 @@ from torch import Tensor
 from fldash.core.errors import InputError, Problem, refuse
 from fldash.defenses import Defender, Verdict, buffers
 from fldash.defenses.base import steps_with_rows
+from fldash.defenses.defender import id_order
 from fldash.guard.arrays import Unusable
 from fldash.guard.model import Buffers, GlobalModel
 from fldash.kernels.geometry import Updates
@@ -81,7 +82,7 @@ def sort_out(
         raise InputError(Problem("replies", 'Give them by site, as in {"Zurich": state, "Oslo": other}.'))
     if not isinstance(counts, Mapping | None):
         raise InputError(Problem("counts", 'Give them by site, as in {"Zurich": 300, "Oslo": 120}.'))
-    sites = sorted(map(site_key, replies), key=lambda site: (isinstance(site, str), site))
+    sites = sorted(map(site_key, replies), key=id_order)
     if len(set(map(str, sites))) < len(sites):
         raise InputError(Problem("replies", "Two sites have the same name, one as a number and one as text."))
     # A malformed reply counts as one of the f attackers, as in the simulator. A site that is merely down must not,

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fldash.defenses import Verdict
+from fldash.defenses.defender import id_order
 from fldash.engine.simulation import RoundRecord
 from fldash.kernels import update_map
 from fldash.runs import rows
@@ -71,7 +72,7 @@ def round_rows(
 ) -> tuple[dict[str, Any], Columns]:
     """`clients` and the map's `places` are brought up to date."""
     numbers = {}
-    for site in sorted([*seen.sites, *seen.unheard], key=lambda site: (isinstance(site, str), site)):
+    for site in sorted([*seen.sites, *seen.unheard], key=id_order):
         client = enrolled(clients, site, origin)
         client["samples"] = int(seen.counts.get(site, client["samples"]))
         numbers[site] = client["client"]
