@@ -102,7 +102,7 @@ def has_visible_backdoor(run: Run) -> bool:
 
 
 def learning(experiment: dict[str, Any], model: str, training: str) -> str:
-    """Such as "Pretrained model (microsoft/resnet-18, tuning head) · Local training (SGD) · 20 rounds"."""
+    """Such as "Pretrained model (timm/resnet18.a1_in1k, tuning head) · Local training (SGD) · 20 rounds"."""
     own = experiment["model"]
     if own["name"] == "pretrained":
         model += f" ({', '.join(filter(None, [own.get('source'), 'tuning ' + own['tune']]))})"

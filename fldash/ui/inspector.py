@@ -110,18 +110,19 @@ def show(stored: StoredRun) -> None:
         table(verdicts)
 
     names = stored.roster["name"]
-    key = f"pick-{stored.run.id}"
-    st.selectbox(
+    # Each choice gets a new box. A busy browser would send an emptied one's value again, and so move the story.
+    picks = st.session_state.get("picks", 0)
+    picked = st.selectbox(
         "Click a client in any chart for its story, or choose it here",
         names.index,
         None,
         names.to_dict().get,
-        key=key,
-        on_change=lambda: st.session_state.update({"picked": st.session_state[key], key: None}),
+        key=f"pick-{stored.run.id}-{picks}",
         placeholder="A client",
         width=420,
     )
-    if (picked := st.session_state.pop("picked", None)) is not None:
+    if picked is not None:
+        st.session_state.picks = picks + 1
         open_story(Click(int(picked), round))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.models import Batch, Weights
 from fldash.models.pretrained import backbones, features, sources
+from fldash.models.pretrained.model import USUAL_SOURCES
 from fldash.runs.identity import fingerprint
 from fldash.runs.launch import launch
 from tests.data.texts import FILLER, TOPICS, import_questions, questions
@@ -181,6 +183,15 @@ def test_minilm_from_the_hub_learns_at_the_defaults():
     from_hub("sentence-transformers/all-MiniLM-L6-v2")
     experiment = fldash.Experiment.parse({"model": "pretrained", "clients": 3, "rounds": 3})
     assert list(Simulation(preflight(experiment, questions(90))))[-1].metrics["accuracy"] > 0.9
+
+
+def test_the_usual_model_for_pictures_learns_at_the_defaults():
+    from_hub(USUAL_SOURCES["pictures"])
+    digits = small().data.load()
+    few = replace(digits, train_x=digits.train_x[:300], train_y=digits.train_y[:300])
+    few = replace(few, test_x=digits.test_x[:60], test_y=digits.test_y[:60])
+    experiment = fldash.Experiment.parse({"model": "pretrained", "clients": 3, "rounds": 10})
+    assert list(Simulation(preflight(experiment, few)))[-1].metrics["accuracy"] > 0.7
 
 
 def test_timms_resnet_gives_the_features_of_its_weights_in_a_plain_loop():

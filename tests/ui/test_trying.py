@@ -68,7 +68,7 @@ def test_a_scheme_gets_what_it_needs_and_keeps_what_it_can(name):
 @pytest.mark.parametrize("kind", ["training", "server", "model"])
 def test_each_way_to_train_alone_can_be_launched(kind):
     for method in catalog.methods():
-        if method.kind == kind:
+        if method.kind == kind and not getattr(method, "is_downloaded", False):  # those have tests of their own
             experiment = preflight(Experiment.parse(with_method(Draft(example()), method).values)).experiment
             assert getattr(experiment, kind).name == method.name
 

@@ -17,7 +17,7 @@ from fldash.models.pretrained.backbones import Backbone, PictureBackbone, TextBa
 from fldash.models.pretrained.features import Features
 from fldash.models.pretrained.tuning import Changes, Inputs, TunedNetwork
 
-USUAL_SOURCES = {"text": "sentence-transformers/all-MiniLM-L6-v2", "pictures": "microsoft/resnet-18"}
+USUAL_SOURCES = {"text": "sentence-transformers/all-MiniLM-L6-v2", "pictures": "timm/resnet18.a1_in1k"}
 USUAL_SCALES = {"lora": 0.5, "all": 0.05}
 _version = cache(version)  # it parses a long file
 
