@@ -15,9 +15,19 @@ const loaded = performance.getEntriesByType("resource").map((entry) => entry.nam
 const own = loaded.find((address) => address.includes("/static/js/"));
 const root = own ? own.slice(0, own.lastIndexOf("static/js/")) : new URL(".", location).href;
 """
+# A chart's first drawing is slow. Those below the screen's edge take turns, after the browser has shown the others.
 _MOUNT = """
+let turn = Promise.resolve();
+const pause = () => new Promise((resolve) => setTimeout(resolve, 60));
+
 export default function ({ data, parentElement, setTriggerValue }) {
-  if (data) drawChart(parentElement.querySelector(".fl-chart"), data, (click) => setTriggerValue("click", click));
+  if (!data) return;
+  const chart = parentElement.querySelector(".fl-chart");
+  chart.drawLatest = () => drawChart(chart, data, (click) => setTriggerValue("click", click));
+  if (chart.firstChild || chart.getBoundingClientRect().top < innerHeight) return chart.drawLatest();
+  chart.style.minHeight = `${data.height}px`;
+  turn = turn.then(pause);
+  turn.then(() => chart.isConnected && chart.drawLatest());
 }
 """
 

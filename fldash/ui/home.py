@@ -1,11 +1,12 @@
 """Home: what can I do, and what have I run?"""
 
 import math
+import sys
 from importlib import import_module
 
 import streamlit as st
 
-from fldash.core import formatting
+from fldash.core import formatting, garbage
 from fldash.core.access import is_read_only
 from fldash.presets import FEATURED, preset_values
 from fldash.results import stored_attacks
@@ -44,8 +45,9 @@ def show() -> None:
         dialog(run)
     # The page is drawn by now. Loading the engine while it is being read spares the first click the wait.
     preload()
-    import_module("fldash.runs.launch")
-    import_module("fldash.ui.live")
+    for module in {"fldash.runs.launch", "fldash.ui.live"} - sys.modules.keys():
+        with garbage.loading_libraries():
+            import_module(module)
 
 
 def _preset_card(name: str, *, first: bool) -> None:

@@ -20,6 +20,8 @@ from fldash.ui.kept_runs import linked_run, stored_run_of
 from fldash.ui.shell import STATUS_BADGES, errors_shown, in_columns, keep_runs_going, literal, plain, table
 
 REFRESH_SECONDS = 1
+FIRST_ROUND_SECONDS = 0.25
+"""Until the first round the page is nearly empty, and cheap to refresh."""
 WHAT_NEXT = {
     "stopped": "This run was stopped. Resume goes on from where it was.",
     "interrupted": "The process that computed this run ended unexpectedly. Resume goes on from its last checkpoint.",
@@ -45,9 +47,8 @@ def show() -> None:
             return
         st.query_params["run"] = str(newest.id)
     if run := linked_run():
-        polling = _is_changing(run, store.controls(run))
-        every = REFRESH_SECONDS if polling else None
-        st.fragment(_body, run_every=every)(run.id, polling)
+        every = _refresh_seconds(run, store.controls(run))
+        st.fragment(_body, run_every=every)(run.id, every)
         st.fragment(_inspector, run_every=inspector.PLAY_SECONDS if inspector.is_playing(run.id) else every)(run.id)
         inspector.story_dialog(stored_run_of(run))
 
@@ -62,14 +63,21 @@ def _is_changing(run: Run, controls: dict[str, Run]) -> bool:
     return run.is_active or any(control.is_active for control in controls.values())
 
 
-def _body(run_id: int, polling: bool) -> None:
+def _refresh_seconds(run: Run, controls: dict[str, Run]) -> float | None:
+    if not _is_changing(run, controls):
+        return None
+    is_starting = run.has_experiment and run.status == "running" and not run.rounds_done
+    return FIRST_ROUND_SECONDS if is_starting else REFRESH_SECONDS
+
+
+def _body(run_id: int, every: float | None) -> None:
     with errors_shown():
         store = open_store()
         run = store.find(run_id)
         control_runs = store.controls(run) if run else {}
-        if run is None or _is_changing(run, control_runs) != polling:
-            st.rerun()
-        if polling:
+        if run is None or _refresh_seconds(run, control_runs) != every:
+            st.rerun()  # only the whole page can change the timer
+        if every:
             keep_runs_going()
         stored = stored_run_of(run)
         controls = {kind: stored_run_of(control) for kind, control in control_runs.items()}
