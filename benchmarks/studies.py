@@ -132,9 +132,10 @@ STUDIES = {
         "byrd_saga_mnist_authors",
         {
             "Sign flip": with_zero_rows(twenty("sign_flip_mean")),
+            "Sign flip, `u = -10`": with_zero_rows(twenty("sign_flip_mean", u=-10)),
             "Zero gradient": with_zero_rows(twenty("zero_gradient", f=20)),
         },
-        {"SAGA, geometric median, with 20 rows of zeros": {}},
+        {"With 20 rows of zeros": {}, "And 50 times the rate": {"training.lr": 5}},
         ("accuracy",),
         seeds=(0,),
     ),
