@@ -1,14 +1,18 @@
 import gc
+import itertools
 import os
 import resource
 import signal
 import subprocess
+import sys
 import tempfile
 import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -41,20 +45,27 @@ def test_eight_workers_start_on_a_new_database_and_do_each_run_once(home, tmp_pa
     assert (tmp_path / "output.log").read_text() == ""
 
 
+def things_held():
+    gc.collect()  # or the count depends on when the collector last ran
+    sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive, which looks like a leak
+    traces = tracemalloc.take_snapshot().traces
+    arrays = sum(trace.domain == np.lib.tracemalloc_domain for trace in traces)
+    tensors = sum(issubclass(type(thing), torch.Tensor) for thing in gc.get_objects())
+    return np.array([tensors, arrays, len(traces)])
+
+
 def test_memory_stays_flat(store):
-    run, held = launch(store, small(rounds=60, defense="fedmdd")), []
-
-    def allocations():
-        gc.collect()  # or the count depends on when the collector last ran
-        return len(tracemalloc.take_snapshot().traces)
-
+    first, last = 20, 100
+    run, rounds, held = launch(store, small(rounds=last + 1, defense="fedmdd")), itertools.count(1), []
     tracemalloc.start()
     try:
-        drain(store, lambda: held.append(allocations() if len(held) in (19, 57) else 0))
+        drain(store, lambda: held.append(things_held()) if next(rounds) in (first, last) else None)
     finally:
         tracemalloc.stop()
     assert store.get(run.id).status == "finished"
-    assert held[57] < held[19] * 1.25
+    tensors, arrays, allocations = (held[1] - held[0]) / (last - first)
+    assert max(tensors, arrays) < 0.5
+    assert allocations < 15  # the bounded caches of SQLite and SQLAlchemy add a few hundred in all
 
 
 def test_a_worker_taken_for_dead_never_writes_again(store, home):
