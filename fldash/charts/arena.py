@@ -6,6 +6,7 @@ import pandas as pd
 
 from fldash.charts import curves
 from fldash.charts.style import KEPT, ROLE_COLORS, Chart, scale_to, series_style, text
+from fldash.core.formatting import percent
 from fldash.results.standings import MEASURES, SweepResults
 
 HARM = "Harm: accuracy lost or attack success gained against the attack-free control, whichever is larger"
@@ -31,7 +32,7 @@ def _wrapped(label: str, width: int) -> str:
 def _cell_text(mean: float, full_text: str, note: str, has_room: bool) -> str:
     if has_room or pd.isna(mean):
         return "<br>".join(map(text, full_text.split("; ")))
-    return f"{mean:.1%}*" if note else f"{mean:.1%}"
+    return percent(mean) + ("*" if note else "")
 
 
 def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) -> Chart:

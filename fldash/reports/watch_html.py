@@ -24,14 +24,14 @@ def watch_html(stored: StoredRun) -> str:
     run = stored.run
     if "suspects" not in run.about:
         return ""
-    parts = []
+    parts, cases = [], watch.cases(run)
     is_shadow = {round: facts.get("is_shadow", False) for round, facts in stored.rounds["evidence"].items()}
     if shadow := watch.shadow_note(is_shadow):
         parts.append(f'<p class="fl-neutral">{shadow}</p>')
     if heading := watch.heading(run):
         parts.append(f'<p class="fl-body"><b>{heading}.</b> {escape(watch.NO_PROOF)}</p>')
-    elif run.about["is_defended"] and stored.last_round and not watch.cases(run):
+    elif run.about["is_defended"] and stored.last_round and not cases:
         parts.append(f'<p class="fl-body">{escape(watch.NOBODY)}</p>')
-    parts.append(_folded([_case(case) for case in watch.cases(run)]))
+    parts.append(_folded([_case(case) for case in cases]))
     parts.append(_folded([f'<p class="fl-quiet">{escape(act)}</p>' for act in reversed(watch.acts(run))]))
     return f'<div class="fl-stack">{"".join(parts)}</div>'

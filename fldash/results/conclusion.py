@@ -101,7 +101,7 @@ def _run_of(sweep: StoredSweep, rows: pd.DataFrame) -> Run:
 
 
 def _some(names: list[str]) -> str:
-    more = [f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
+    more = [f"and {len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
     return "; ".join([*names[:MOST_NAMED], *more])
 
 
@@ -111,7 +111,7 @@ def _gaps(own: pd.DataFrame) -> list[str]:
     shown = attacked.loc[attacked["outcome"].isin(["held", "limited", "broken"]), "scenario"]
     unproven = attacked[~attacked["scenario"].isin(shown)].drop_duplicates("scenario")
     return [
-        f"Nothing is shown for {_some(rows['scenario'].tolist())}, as {words}."
+        f"As {words}, nothing is shown for: {_some(rows['scenario'].tolist())}."
         for words, rows in unproven.groupby(unproven["reason"].map(REASONS).fillna("there is no result"))
     ]
 

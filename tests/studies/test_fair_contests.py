@@ -68,7 +68,7 @@ def test_an_attack_that_fails_undefended_proves_nothing(store):
     assert answer(alone).startswith("Inconclusive, as the attack failed even undefended")
     mixed = contest(store, {"defense": ["fedavg", "geometric_median"], "attacks": [[idle], [FLIP]]}, rounds=12)
     assert "Geometric median has the best worst case" in answer(mixed)
-    assert "Nothing is shown for 2 × Added noise" in answer(mixed)
+    assert "As the attack failed even undefended, nothing is shown for: 2 × Added noise" in answer(mixed)
 
 
 def test_the_grid_says_what_a_rule_assumes_and_can_tell_it_the_truth(store):
