@@ -1,6 +1,8 @@
+import math
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from xml.etree import ElementTree
 
@@ -12,6 +14,7 @@ from scipy.stats import ttest_rel
 from fldash import InputError
 from fldash.core.rng import Streams
 from fldash.core.toml_files import read_toml
+from fldash.engine.simulation import Simulation
 from fldash.presets import preset_names, preset_values
 from fldash.reports import sweep_files
 from fldash.results import stored_sweep
@@ -166,7 +169,21 @@ def test_the_command_runs_a_grid_on_real_workers_and_exports_it(cli, plugin, tmp
 def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(store, plugin, tmp_path):
     address, grid = f"tcp://127.0.0.1:{free_port()}", {"seed": [0, 1], "defense": ["drop_long", "foolsgold"]}
     add_clinics()
-    top = {"rounds": 60, "data": "clinics", "clients": 4}
+    top, lost = {"rounds": 12, "data": "clinics", "clients": 4}, tmp_path / "lost"
+
+    def hold_runs():
+        """On a worker: checkpoints end after round 5, and a run waits after round 8 until the loss."""
+        step = Simulation.step
+
+        def held_step(simulation):
+            while simulation.round == 8 and not lost.exists():
+                time.sleep(0.02)
+            due = 0 if simulation.round < 4 else math.inf
+            runner.next_checkpoint_time = lambda _: due
+            return step(simulation)
+
+        Simulation.step, runner.CHECKPOINT_SECONDS = held_step, 0
+
     # The workers know neither the plug-in, the table nor the home folder.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("FLDASH")}
     with ExitStack() as stack:
@@ -183,11 +200,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(store, p
         workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
         with cluster.connect(address) as client:
             client.wait_for_workers(2, timeout=90)
-            client.run(runner.load_libraries)  # or one worker may be done before the other has begun
-            client.run(
-                exec, "from fldash.runs import runner as r; r.CHECKPOINT_SECONDS, r.CHECKPOINT_COST_SHARE = 0, 1"
-            )
-        # Each time that a run's rounds are forgotten, this notes the first of them.
+            client.run(hold_runs)
+        # This notes each round that is forgotten.
         sql(store.folder, "CREATE TABLE redone (round)")
         sql(
             store.folder,
@@ -199,12 +213,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_numbers_of_a_local_run(store, p
             pool.ensure_workers(store)
             return stored_sweep.load(store, sweep_id)
 
-        wait_for(lambda: sum(5 < run.rounds_done < 45 for run in current().runs.values()) >= 2)
+        wait_for(lambda: sum(run.rounds_done == 8 for run in current().runs.values()) == 2)
         workers[0].kill()
+        workers[0].wait()
+        lost.touch()
         wait_for(lambda: not current().is_active)
     remote, local = current(), RunStore(tmp_path / "local")
     assert max(run.attempt for run in remote.runs.values()) > min(run.attempt for run in remote.runs.values())
-    assert len(sql(store.folder, "SELECT * FROM redone")) <= 1
+    assert sorted(sql(store.folder, "SELECT * FROM redone")) == [(6,), (7,), (8,)]
     assert not list(store.folder.glob("runs/*/checkpoint*"))
     for run_id, run in swept(local, grid, **top).runs.items():
         assert (remote.runs[run_id].model_sha256, remote.runs[run_id].final) == (run.model_sha256, run.final)
