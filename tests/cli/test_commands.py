@@ -81,17 +81,36 @@ def test_methods_lists_the_catalog(cli):
     assert {"clients", "start", "target"} <= catalog["attack", "backdoor"].keys()
 
 
-def test_a_worker_outlives_the_command_and_gives_the_same_numbers(cli, file, store, tmp_path):
+SLOW_FLAME = """
+import pathlib, time
+from fldash.defenses.rules.flame import Flame
+
+class SlowFlame(Flame):
+    "Takes a second a round while a file is there."
+    name = "slow_flame"
+
+    def apply(self, round):
+        time.sleep(pathlib.Path({switch!r}).exists())
+        return super().apply(round)
+"""
+
+
+def test_a_worker_outlives_the_command_and_gives_the_same_numbers(cli, file, store, tmp_path, monkeypatch):
+    (switch := tmp_path / "slow").touch()  # or the run can be over before it is asked to stop
+    (plugin := tmp_path / "slow_flame.py").write_text(SLOW_FLAME.format(switch=str(switch)))
+    monkeypatch.setenv("FLDASH_PLUGINS", str(plugin))
+    run = ["run", file, "--set", "rounds=60", "--set", "defense=slow_flame", "--json"]
     (tmp_path / "storage").mkdir()
     (tmp_path / "storage" / "__init__.py").write_text("raise SystemExit('the working directory shadowed a package')")
-    command = [sys.executable, "-P", *FLDASH[1:], "run", file, "--set", "rounds=150", "--background", "--json"]
+    command = [sys.executable, "-P", *FLDASH[1:], *run, "--background"]
     queued = json.loads(subprocess.check_output(command, cwd=tmp_path))
     assert queued["status"] == "queued"
     wait_for(lambda: store.get(queued["id"]).rounds_done)
     stopped = cli("stop", queued["id"], "--json").json
-    assert (stopped["status"], stopped["rounds_done"] < 150) == ("stopped", True)
+    assert (stopped["status"], stopped["rounds_done"] < 60) == ("stopped", True)
+    switch.unlink()
     resumed = cli("resume", queued["id"], "--json").json
-    assert resumed | {"id": 2} == cli("run", file, "--set", "rounds=150", "--json").json
+    assert resumed | {"id": 2} == cli(*run).json
 
 
 def test_reading_commands_do_not_import_torch():
