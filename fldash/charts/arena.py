@@ -67,9 +67,11 @@ def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) ->
     across = axis(means.columns, max(9, 130 // len(means.columns))) | {"side": "top", "tickangle": 0}
     layout = {"xaxis": across, "yaxis": axis(means.index, 42) | {"autorange": "reversed"}}
     subtitle = HARM if measure == "harm" else MEASURES[measure]
+    has_marks = not has_room and (means.notna().to_numpy() & standings.notes.to_numpy().astype(bool)).any()
+    marks = " * marks a cell with a note: point at it to read it." if has_marks else ""
     return Chart(
         "Each defense against each attack",
-        f"{subtitle}." + " Click a cell for its seeds." * clickable,
+        f"{subtitle}.{marks}" + " Click a cell for its seeds." * clickable,
         [trace],
         layout,
         60 + (48 if has_room else 36) * len(means),

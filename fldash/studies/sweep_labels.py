@@ -17,6 +17,11 @@ def _setting(key: str) -> str:
     return next((part for part in reversed(key.split(".")) if not part.isdecimal()), key)
 
 
+def _shown(value: Any) -> str:
+    """Without the last digits of a computed number, as in 3.0000000000000004e-09."""
+    return str(float(f"{value:.12g}") if isinstance(value, float) else value)
+
+
 def column_values(key: str, values: list[Any]) -> list[Any]:
     """For a table's column: numbers and switches as they are, methods by their labels, and all else as text."""
     if all(isinstance(value, int | float) for value in values):
@@ -36,7 +41,7 @@ def axis_labels(key: str, values: list[Any], *, counted: bool = True) -> list[st
     elif setting in METHOD_KEYS:
         labels = [_method_label(key, value, values, counted) for value in values]
     else:
-        labels = [f"{setting.replace('_', ' ')} {value}" for value in values]
+        labels = [f"{setting.replace('_', ' ')} {_shown(value)}" for value in values]
     # Two values under one label would be pooled as if they were seeds.
     return [
         f"{label} #{labels[: place + 1].count(label)}" if counted and labels.count(label) > 1 else label
@@ -78,7 +83,7 @@ def _details(method: type[Method], settings: dict[str, Any], peers: list[Any]) -
 def _detail(parameter: Parameter, value: Any, peers: list[Any]) -> str:
     if parameter.is_method:
         return _inner_label(parameter.name, value, peers)
-    return f"{parameter.title.lower()} {value}"
+    return f"{parameter.title.lower()} {_shown(value)}"
 
 
 def _inner_label(key: str, value: Any, peers: list[Any]) -> str:
