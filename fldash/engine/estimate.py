@@ -1,7 +1,9 @@
 """How long a run will take on one core, from timing a small piece of each part of a round on this machine."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -14,11 +16,13 @@ from fldash.engine.plan import Plan
 from fldash.kernels import update_map
 from fldash.models import Batch, Weights
 from fldash.models.dense import DenseNetwork
+from fldash.models.pretrained.features import Features, lengths
 from fldash.training.local_adam import LocalAdam
 
 MOST_ROWS = 100
 WIDTH = 4096
 WARM_UP_CALLS = 4
+TIMED_SAMPLES, MEASURED_SAMPLES = 16, 512
 ROUND_OVERHEAD = 0.0005
 RECORD_OVERHEAD = 0.006
 """HDBSCAN's set-up and one transaction."""
@@ -32,15 +36,43 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.thread_time() - started
 
 
-def run_seconds(plan: Plan) -> float:
-    """Without the warm start, which runs share."""
+@contextmanager
+def _on_one_core() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with torch.no_grad(), threadpool_limits(1):
-            return _run_seconds(plan)
+            yield
     finally:
         torch.set_num_threads(threads)
+
+
+def run_seconds(plan: Plan) -> float:
+    """Without the warm start and a pretrained model's features, which runs share."""
+    with _on_one_core():
+        return _run_seconds(plan)
+
+
+def feature_seconds_a_sample(plan: Plan) -> float:
+    """Past the cache of features. 0 unless only the head of a pretrained model is tuned."""
+    reader, samples = plan.data.reader, plan.data.train_x
+    if not isinstance(reader, Features):
+        return 0.0
+    samples = samples[:: math.ceil(len(samples) / MEASURED_SAMPLES)]
+    sizes = lengths(samples)
+    x = reader.backbone.inputs(samples[np.argsort(abs(sizes - sizes.mean()))[:TIMED_SAMPLES]])
+    with _on_one_core():
+        reader.backbone.features(x[:1], {})  # loads the weights
+        started = time.thread_time()
+        reader.backbone.features(x, {})
+        return (time.thread_time() - started) / len(x)
+
+
+def feature_samples(plan: Plan) -> tuple[int, int]:
+    """How many samples need features: the clean ones, and the most that the attacks can change."""
+    data, population = plan.data, plan.population
+    poisoned = sum(len(population.shards[client]) for clients in population.members for client in clients)
+    return len(data.train_y) + len(data.test_y), poisoned + len(data.test_y) * len(plan.experiment.attacks)
 
 
 def warm_start_seconds(plan: Plan) -> float:

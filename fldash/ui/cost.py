@@ -1,11 +1,9 @@
 """What a form says of the time that its runs will take."""
 
 import math
-import time
 from typing import Any, NamedTuple
 
 import streamlit as st
-import torch
 
 from fldash.core.formatting import duration, plural
 from fldash.engine import estimate
@@ -16,7 +14,6 @@ from fldash.runs.workers import pool
 
 HOURS = 5400
 """In seconds. From here on, a duration is given in hours."""
-TIMED_SAMPLES = 16
 
 
 class Cost(NamedTuple):
@@ -35,30 +32,16 @@ def _seconds(plan: Plan) -> tuple[float, float]:
 
 
 @st.cache_data(max_entries=16, show_spinner=False)
-def _seconds_a_sample(backbone_and_data: tuple[str, str], _features: Features, _plan: Plan) -> float:
-    """On one core, past the cache of features."""
-    backbone, samples = _features.backbone, _plan.data.train_x
-    x = backbone.inputs(samples[:: math.ceil(len(samples) / TIMED_SAMPLES)])
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.no_grad():
-            backbone.features(x[:1], {})  # loads the weights
-            started = time.thread_time()
-            backbone.features(x, {})
-            return (time.thread_time() - started) / len(x)
-    finally:
-        torch.set_num_threads(threads)
+def _seconds_a_sample(backbone_and_data: tuple[str, str], _plan: Plan) -> float:
+    return estimate.feature_seconds_a_sample(_plan)
 
 
 def _feature_seconds(plan: Plan) -> float:
-    """What a head-only run adds if none of its features is kept yet. Triggered samples count as new ones."""
-    data, population = plan.data, plan.population
+    """What a head-only run adds if none of its features is kept yet."""
+    data = plan.data
     if not isinstance(data.reader, Features):
         return 0.0
-    poisoned = sum(len(population.shards[client]) for clients in population.members for client in clients)
-    samples = len(data.train_y) + poisoned + len(data.test_y) * (1 + len(plan.experiment.attacks))
-    return samples * _seconds_a_sample((data.reader.backbone.key, data.digest), data.reader, plan)
+    return sum(estimate.feature_samples(plan)) * _seconds_a_sample((data.reader.backbone.key, data.digest), plan)
 
 
 def _cost(plan: Plan, sentence: str, seconds: float) -> Cost:

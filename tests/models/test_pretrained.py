@@ -13,6 +13,7 @@ from torch.nn import functional
 import fldash
 from fldash.core.home import home
 from fldash.data import text
+from fldash.engine import estimate
 from fldash.engine.plan import preflight
 from fldash.engine.simulation import Simulation
 from fldash.models import Batch, Weights
@@ -20,6 +21,8 @@ from fldash.models.pretrained import backbones, features, sources
 from fldash.models.pretrained.model import USUAL_SOURCES
 from fldash.runs.identity import fingerprint
 from fldash.runs.launch import launch
+from fldash.studies.audits import launch as audits
+from fldash.studies.audits.request import Request
 from tests.data.texts import FILLER, TOPICS, import_questions, questions
 from tests.helpers import after_rounds, assert_close, drain, final, small, stored
 
@@ -60,6 +63,28 @@ def test_features_are_the_mean_over_tokens_whatever_the_padding(bert):
     alone = [model(**tokenizer(one, return_tensors="pt")).last_hidden_state[0].mean(0).detach() for one in texts]
     backbone = backbones.TextBackbone(sources.find(str(bert)), 128)
     assert_close(features.cached_features(backbone, text.pack(texts)), torch.stack(alone), 1e-5)
+
+
+def test_the_estimate_counts_no_fewer_samples_than_get_features(bert, task, monkeypatch):
+    attacked, computed, features_of = (
+        task(bert) | {"attacks": [{"name": "backdoor", "clients": 2}]},
+        [],
+        backbones.TextBackbone.features,
+    )
+    monkeypatch.setattr(
+        backbones.TextBackbone,
+        "features",
+        lambda self, x, *more: computed.append(len(x)) or features_of(self, x, *more),
+    )
+    final(attacked)
+    clean, changed = estimate.feature_samples(preflight(small(attacked)))
+    assert clean < sum(computed) <= clean + changed
+
+
+def test_an_audit_names_the_cost_of_features_only_where_they_are_kept(bert, task):
+    for tune in ("head", "lora"):
+        prepared = audits.prepare(Request.of(small(task(bert, tune=tune)), attackers=3, budget=1))
+        assert ("Computing the features" in prepared.cost(60)) == (tune == "head")
 
 
 def test_features_are_computed_once_triggered_ones_too_and_again_if_damaged(bert, task, monkeypatch):

@@ -26,15 +26,18 @@ _scales: dict[tuple[Path, str, str], tuple[Tensor, float]] = {}
 """By home folder, backbone and data. A sweep asks again for each of its cells."""
 
 
+def lengths(raw: np.ndarray) -> np.ndarray:
+    """Texts of like length go together, which saves padding. Zeros are a text's padding."""
+    return np.count_nonzero(raw.reshape(len(raw), -1), axis=1)
+
+
 def cached_features(backbone: Backbone, raw: np.ndarray) -> Tensor:
     """[samples, width]. A sample is known by its content, so one with a trigger is just another."""
     path = home() / FOLDER / f"{backbone.key}.db"
     path.parent.mkdir(parents=True, exist_ok=True)
     keys = [hashlib.blake2b(sample.tobytes(), digest_size=16).digest() for sample in raw]
     found: dict[bytes, bytes] = {}
-    # Texts of like length go together, which saves padding. Zeros are a text's padding.
-    lengths = np.count_nonzero(raw.reshape(len(raw), -1), axis=1)
-    waiting = {keys[row]: row for row in np.argsort(lengths, kind="stable").tolist()}
+    waiting = {keys[row]: row for row in np.argsort(lengths(raw), kind="stable").tolist()}
     while waiting:
         # The lock is given up now and then, so that others' few samples need not wait for all of these.
         with FileLock(path.with_suffix(".lock")):

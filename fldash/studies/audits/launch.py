@@ -8,6 +8,8 @@ from typing import Any
 
 from fldash.core import formatting
 from fldash.core.errors import InputError
+from fldash.engine import estimate
+from fldash.engine.plan import preflight
 from fldash.results import stored_audit
 from fldash.results.judgment import has_learned
 from fldash.results.stored_audit import MOST_FAILURES, StoredAudit
@@ -52,12 +54,20 @@ class Prepared:
         later_seeds = len(FINALIST_SEEDS + CONFIRMATION_SEEDS + LADDER_SEEDS)
         return each_warm_start + (runs * each_run + later_seeds * each_warm_start) / max(1, cores)
 
+    def _feature_cost(self) -> str:
+        first_try, _ = self.batch.experiments[self.batch.cells[0]["run_id"]]
+        plan = preflight(first_try)
+        if not (each := estimate.feature_seconds_a_sample(plan)):
+            return ""
+        clean, changed = (formatting.duration(each * count) for count in estimate.feature_samples(plan))
+        return f" Computing the features adds about {clean} the first time, and up to {changed} for each new trigger."
+
     def cost(self, seconds: float) -> str:
         budget = self.request.options.budget
         return (
             f"{budget:,} {'try' if budget == 1 else 'tries'}. Controls and confirmation come on top: about "
-            f"{self.runs_on_top} more runs. In all it takes about {formatting.duration(seconds)}, and less for each "
-            "run that is stored already."
+            f"{self.runs_on_top} more runs. With plain attacks the runs take about {formatting.duration(seconds)}. "
+            f"Disguises and the search add to that, and stored runs are not computed again.{self._feature_cost()}"
         )
 
 
