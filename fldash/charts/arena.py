@@ -1,6 +1,7 @@
 """A sweep's charts."""
 
 import textwrap
+from typing import Any
 
 import pandas as pd
 
@@ -60,12 +61,14 @@ def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) ->
         "ygap": 2,
     }
 
-    def axis(labels: pd.Index, width: int) -> dict[str, object]:
+    def axis(labels: pd.Index, width: int) -> dict[str, Any]:
         ticks = {"tickvals": list(range(len(labels))), "ticktext": [_wrapped(label, width) for label in labels]}
         return ticks | {"showgrid": False, "fixedrange": True}
 
-    across = axis(means.columns, max(9, 130 // len(means.columns))) | {"side": "top", "tickangle": 0}
-    layout = {"xaxis": across, "yaxis": axis(means.index, 42) | {"autorange": "reversed"}}
+    across: dict[str, Any] = axis(means.columns, max(9, 130 // len(means.columns))) | {"side": "top", "tickangle": 0}
+    layout: dict[str, Any] = {"xaxis": across, "yaxis": axis(means.index, 42) | {"autorange": "reversed"}}
+    row_height, heading_lines = 48 if has_room else 36, 1 + max(label.count("<br>") for label in across["ticktext"])
+    layout["minreducedheight"] = row_height  # or Plotly clips the headings to keep a single row tall
     subtitle = HARM if measure == "harm" else MEASURES[measure]
     has_marks = not has_room and (means.notna().to_numpy() & standings.notes.to_numpy().astype(bool)).any()
     marks = " * marks a cell with a note: point at it to read it." if has_marks else ""
@@ -74,7 +77,7 @@ def heatmap(standings: SweepResults, measure: str, *, clickable: bool = True) ->
         f"{subtitle}.{marks}" + " Click a cell for its seeds." * clickable,
         [trace],
         layout,
-        60 + (48 if has_room else 36) * len(means),
+        max(60, 12 + 16 * heading_lines) + row_height * len(means),
     )
 
 
