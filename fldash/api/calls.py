@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from fldash.api.inputs import Options, Source, plain, read_experiment, read_options, read_sweep
 from fldash.api.progress import progress_bar
 from fldash.core.formatting import plural
+from fldash.core.threads import threads_kept
 from fldash.data import DataSource
 from fldash.reports import audit_files, run_summary, sweep_files
 from fldash.reports.exports import write_files
@@ -45,7 +45,7 @@ def run(experiment: Source, controls: bool = False, *, progress: bool = True) ->
     store = open_store()
     with liveness.as_owner(store.folder) as owner, foreground.stop_on(signal.SIGINT) as stopping:
         started = find_or_launch(store, experiment, controls=options.controls, owner=owner)
-        with _torch_threads_kept(), progress_bar(options.progress, "round") as report:
+        with threads_kept(), progress_bar(options.progress, "round") as report:
             foreground.compute_run(store, started, owner, stopping, report, controls=options.controls)
         if stopping.is_set():
             raise KeyboardInterrupt(" ".join(["Stopped.", *foreground.leave_run(store, started), GO_ON]))
@@ -178,16 +178,6 @@ def _workers(options: Options) -> Iterator[None]:
             os.environ["FLDASH_WORKERS"] = before
         else:
             os.environ.pop("FLDASH_WORKERS", None)
-
-
-@contextmanager
-def _torch_threads_kept() -> Iterator[None]:
-    """A run computes on one thread, which must not slow the caller's own work afterwards."""
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _write(files: dict[str, Callable[[], bytes]], options: Options) -> None:

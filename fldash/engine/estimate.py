@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from fldash.core.rng import stream
+from fldash.core.threads import one_thread
 from fldash.defenses import Defender, ServerContext
 from fldash.engine import warm_start
 from fldash.engine.plan import Plan
@@ -36,20 +36,9 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.thread_time() - started
 
 
-@contextmanager
-def _on_one_core() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.no_grad(), threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def run_seconds(plan: Plan) -> float:
     """Without the warm start and a pretrained model's features, which runs share."""
-    with _on_one_core():
+    with torch.no_grad(), one_thread(), threadpool_limits(1):
         return _run_seconds(plan)
 
 
@@ -61,7 +50,7 @@ def feature_seconds_a_sample(plan: Plan) -> float:
     samples = samples[:: math.ceil(len(samples) / MEASURED_SAMPLES)]
     sizes = lengths(samples)
     x = reader.backbone.inputs(samples[np.argsort(abs(sizes - sizes.mean()))[:TIMED_SAMPLES]])
-    with _on_one_core():
+    with torch.no_grad(), one_thread(), threadpool_limits(1):
         reader.backbone.features(x[:1], {})  # loads the weights
         started = time.thread_time()
         reader.backbone.features(x, {})

@@ -1,8 +1,7 @@
 """A patch that is optimized against a small stand-in for the global model."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch.nn.utils import parameters_to_vector
 from fldash.attacks.triggers.sample import Sample, training_sample
 from fldash.attacks.triggers.sticker import Placed
 from fldash.core.rng import stream
+from fldash.core.threads import one_thread
 from fldash.data import Dataset
 
 SAMPLES, BATCH, HIDDEN = 1000, 50, 32
@@ -24,17 +24,6 @@ LEVELS = 16
 """The patch moves in steps of one level, so a rounding error in a gradient does not reach it."""
 
 Batches = Callable[[], tuple[Tensor, Tensor]]
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """On a busy machine, threads that wait for each other make steps this small many times slower."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _loss(model: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -77,7 +66,8 @@ def learn_patch(sample: Sample, target: int, top: int, left: int, size: int, unl
         weight = torch.from_numpy(rng.normal(0, 1 / math.sqrt(inputs), (outputs, inputs)))
         model += [weight, weight.new_zeros(outputs)]
     wanted = torch.full((BATCH,), target)
-    with torch.enable_grad(), _one_thread():
+    # On a busy machine, threads that wait for each other make steps this small many times slower.
+    with torch.enable_grad(), one_thread():
         model = _trained(model, clean, TRAINING_STEPS)
         for done in range(PASSES):
             hardened = _trained(model, patched, UNLEARNING_STEPS) if done else model
